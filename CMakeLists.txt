@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.25)
+project(Llamarada VERSION 0.1.0 LANGUAGES CXX)
+
+option(LLAMARADA_CUDA "Build the GPU back end if the CUDA Toolkit is found" ON)
+option(LLAMARADA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# Defines llamarada_<name> from the C++ and CUDA files directly in DIRS.
+function(llamarada_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DIRS;LINK")
+  set(sources "")
+  foreach(dir IN LISTS arg_DIRS)
+    file(GLOB found CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${dir}/*.cpp"
+         "${PROJECT_SOURCE_DIR}/${dir}/*.cu")
+    list(APPEND sources ${found})
+  endforeach()
+  add_library(llamarada_${name} STATIC ${sources})
+  target_include_directories(llamarada_${name} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_compile_options(llamarada_${name} PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+  target_link_libraries(llamarada_${name} PUBLIC ${arg_LINK})
+endfunction()
+
+# Each layer links only to those above it in this list.
+foreach(layer src/base kernels models src/text src/formats src/engine src/server src/cli)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt")
+    add_subdirectory(${layer})
+  endif()
+endforeach()
+
+if(LLAMARADA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,113 @@
+// A model on a device, as the engine drives it. One thread at a time calls a Backend, and calls
+// take effect in the order made, though a GPU may still be working when they return.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "kernels/sampling.h"
+#include "kernels/step.h"
+#include "models/weights.h"
+
+namespace llamarada {
+
+enum class KvType : uint8_t {
+  kNative,  // float32 on the CPU and for float32 weights, else bfloat16
+  kQ8,      // 8 bits, with a scale for every 32 values
+};
+
+struct BackendOptions {
+  int context = 0;    // positions a sequence; 0: the most that the model allows and memory holds
+  int n_slots = 1;    // sequences at once, at most kMaxDecodeRows
+  int n_pages = 0;    // 0: a whole context for each slot, or as near to that as memory holds
+  int n_tokens = 0;   // ids from here up are padding, and never sampled; 0: vocab_size
+  int n_threads = 0;  // CPU threads; 0: one for each core
+  KvType kv = KvType::kNative;
+  // GPU only, to measure what each buys: the CUDA Graph, programmatic dependent launch, and the
+  // lossless 12-bit form of bfloat16 matrices.
+  bool graph = true, pdl = true, pack_bf16 = true;
+  std::function<void(int64_t done, int64_t total)> on_progress;  // bytes of weights loaded
+};
+
+struct BackendInfo {
+  std::string device;  // "NVIDIA H100 80GB HBM3", "CPU (16 threads)"
+  int context = 0;
+  int n_slots = 0;
+  int n_pages = 0;
+  int max_chunk = 0;         // tokens in one call of prefill
+  int max_in_flight = 1;     // steps launched and not yet collected
+  bool float32 = false;      // no activation, key or value is narrower than float32
+  int64_t weight_bytes = 0;  // that a decode step reads, as this back end holds them
+  int64_t page_bytes = 0;    // of one page: the keys and values of all layers
+};
+
+// Consecutive tokens of one sequence.
+struct Chunk {
+  int slot = 0;
+  int position = 0;  // of the first token
+  std::span<const Token> tokens;
+  bool long_rope = false;
+};
+
+// Bytes that have crossed between host and device since loading ended.
+struct BusTraffic {
+  int64_t to_device = 0, to_host = 0;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual const BackendInfo& info() const = 0;
+
+  // The KV cache. Entry i of a slot's page table holds positions from i * kPageSize, and must be
+  // mapped before a row reaches it. Unwritten parts of a page may hold anything, NaN too.
+  virtual void map_pages(int slot, int first_entry, std::span<const int32_t> pages) = 0;
+  virtual void copy_page(int32_t from, int32_t to) = 0;
+  virtual void read_page(int32_t page, std::span<std::byte> out) = 0;  // [page_bytes]
+  virtual void write_page(int32_t page, std::span<const std::byte> bytes) = 0;
+
+  // Appends a chunk to the cache. `logits` is [n, vocab_size] for the chunk's last n tokens, and
+  // usually empty. Leaves the rows of set_rows as they are.
+  virtual void prefill(const Chunk& chunk, std::span<float> logits) = 0;
+
+  // Readies a slot's sampler. `reply` is what the sequence has sampled so far.
+  virtual void set_sampling(int slot, const Sampling& sampling, std::span<const LogitBias> biases,
+                            std::span<const Token> prompt, std::span<const Token> reply) = 0;
+
+  // Sets the rows of the next decode step, one for each sequence. No step may be in flight.
+  virtual void set_rows(std::span<const Row> rows) = 0;
+  // Starts a decode step. Each row then moves on by itself, to the next position and the token
+  // that it sampled, so the next step can be launched before this one is collected. A row's
+  // result does not depend on the other rows, to the bit.
+  virtual void launch() = 0;
+  // Waits for the oldest step in flight: a token, or kNonFiniteLogits, for each row. The span is
+  // valid until the next call of any kind.
+  virtual std::span<const Token> collect() = 0;
+  // The logits of a row of the last step, before bias and penalties. No step may be in flight.
+  virtual void read_logits(int row, std::span<float> out) = 0;  // [vocab_size]
+
+  // Waits until all work has finished.
+  virtual void synchronize() = 0;
+  // Times a plain read of this device's memory, in bytes a second.
+  virtual double measure_read_limit() = 0;
+  virtual BusTraffic bus_traffic() const = 0;
+};
+
+// Both throw Error, with the needed and the free bytes, when the model or a context that the
+// options demand does not fit.
+std::unique_ptr<Backend> make_cpu_backend(const Model& model, const BackendOptions& options);
+std::unique_ptr<Backend> make_cuda_backend(const Model& model, const BackendOptions& options);
+
+// Why make_cuda_backend cannot work here; empty when it can. Starts CUDA, which takes a few tenths
+// of a second, and may be called from any thread to overlap that with other work.
+std::string why_no_gpu();
+
+}  // namespace llamarada
