@@ -36,6 +36,16 @@ LLAMARADA_SHARED To bits_as(const From& from) {
 struct Half {
   uint16_t bits;
 
+  // Ties go to even, sizes from 65520 up become infinite, and NaN stays NaN.
+  static Half nearest(float value) {
+    const auto wide = bits_as<uint32_t>(value);
+    const uint32_t sign = wide >> 16 & 0x8000, size = wide & 0x7fffffffU;
+    uint32_t narrow = (size - 0x38000000U + 0xfff + (size >> 13 & 1)) >> 13;
+    // Beside 0.5, a float's last place is a subnormal half's, so the sum does the rounding.
+    if (size < 0x38800000U) narrow = bits_as<uint32_t>(bits_as<float>(size) + 0.5F) - 0x3f000000U;
+    if (size >= 0x47800000U) narrow = size > 0x7f800000U ? 0x7e00 : 0x7c00;
+    return {static_cast<uint16_t>(sign | narrow)};
+  }
   LLAMARADA_SHARED float value() const {
 #ifdef __CUDA_ARCH__
     return __half2float(__ushort_as_half(bits));

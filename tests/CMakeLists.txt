@@ -1,10 +1,12 @@
 find_package(GTest REQUIRED)
 
-llamarada_library(test_support DIRS tests/support LINK llamarada_base GTest::gmock GTest::gtest)
+llamarada_library(test_support DIRS tests/support LINK llamarada_cpu_kernels GTest::gmock
+                  GTest::gtest)
 target_compile_definitions(llamarada_test_support
                            PUBLIC LLAMARADA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Tests spend their time in the libraries, so their own code is built for compile time.
 target_compile_options(llamarada_test_support PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+set_source_files_properties(support/random.cpp PROPERTIES COMPILE_OPTIONS -O1) # fills matrices
 
 # Defines the program <name>_test from the C++ files in the calling folder; the other arguments are
 # libraries.

@@ -1,0 +1,30 @@
+// What both back ends check before a call's arguments reach a kernel. Each throws Error.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "models/backend.h"
+
+namespace llamarada {
+
+// Returns the number of ids that may be sampled.
+int check_options(const Config& config, const BackendOptions& options);
+
+void check_tokens(int vocab_size, std::span<const Token> tokens);
+void check_page(const BackendInfo& info, int32_t page);
+void check_page(const BackendInfo& info, int32_t page, size_t buffer_bytes);
+void check_mapping(const BackendInfo& info, int slot, int first_entry,
+                   std::span<const int32_t> pages);
+
+// Returns the number of rows whose logits are wanted; `n_logits` counts floats.
+int check_chunk(const Config& config, const BackendInfo& info, const Chunk& chunk, size_t n_logits);
+
+void check_sampling(const Config& config, const BackendInfo& info, int slot,
+                    const Sampling& sampling, std::span<const LogitBias> biases);
+
+// Each row needs a slot of its own. No rows at all pass.
+void check_rows(const Config& config, const BackendInfo& info, std::span<const Row> rows);
+void check_logits_row(const Config& config, int n_rows, int row, size_t n_logits);
+
+}  // namespace llamarada
