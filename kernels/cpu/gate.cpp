@@ -4,7 +4,6 @@ namespace llamarada::cpu {
 
 void gate(Activation activation, const float* gate_up, int n_rows, int64_t hidden_dim,
           float* hidden) {
-#pragma omp parallel for if (n_rows > 1)
   for (int row = 0; row < n_rows; ++row) {
     const float* gates = gate_up + row * hidden_dim * 2;
     const float* ups = gates + hidden_dim;
