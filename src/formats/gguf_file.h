@@ -25,6 +25,7 @@ class GgufFile {
   const std::filesystem::path& path() const { return file_.path(); }
   std::vector<std::string_view> keys() const;  // sorted
   bool has(std::string_view key) const { return values_.contains(key); }
+  bool is_set(std::string_view key) const;  // present, and neither zero nor false
 
   // Nothing for a key that is absent; an Error for a value of another kind.
   std::optional<int64_t> integer(std::string_view key) const;  // of any width
@@ -43,15 +44,15 @@ class GgufFile {
 
  private:
   struct Value {
-    uint32_t type;  // of each element
-    uint64_t count;
-    std::span<const std::byte> bytes;
+    uint32_t type = 0;  // of each element
+    uint64_t count = 1;
+    size_t offset = 0;
   };
   struct TensorEntry {
     std::string_view name;
-    std::vector<uint64_t> shape;  // innermost first
-    uint32_t type;
-    uint64_t offset;  // from data_start_
+    std::vector<uint64_t> shape;  // outermost first
+    uint32_t type = 0;
+    uint64_t offset = 0;  // from data_start_
   };
 
   template <class Element>

@@ -1,0 +1,53 @@
+// Typed reading of a JSON document, with errors that name the file and the field.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace llamarada {
+
+// A place in a document, which it keeps alive. The place may hold nothing.
+class JsonView {
+ public:
+  JsonView() = default;
+  // The document must be an object, within stated limits on size and nesting.
+  static JsonView parse(std::string_view text, const std::filesystem::path& source);
+  static JsonView read(const std::filesystem::path& file);
+
+  explicit operator bool() const;                        // present, and not null
+  bool is_written() const { return value_ != nullptr; }  // present, though perhaps null
+  bool is_set() const;                                   // and not false, zero or empty either
+
+  // Each fails on a value of another kind. Where there is none, the first three give nothing.
+  JsonView operator[](std::string_view key) const;
+  std::vector<std::string_view> keys() const;
+  std::vector<JsonView> items() const;  // of a list; any other value is its own only item
+  int64_t integer() const;
+  double number() const;
+  bool flag() const;
+  std::string_view text() const;
+
+  int64_t integer_or(int64_t absent) const { return *this ? integer() : absent; }
+  double number_or(double absent) const { return *this ? number() : absent; }
+  bool flag_or(bool absent) const { return *this ? flag() : absent; }
+
+  // Fails with "FILE: FIELD is VALUE, " and the complaint.
+  [[noreturn]] void refuse(std::string_view complaint) const;
+
+ private:
+  struct Document;
+
+  JsonView at(const nlohmann::json* value, std::string field) const;
+  void expect(bool is_right, std::string_view kind) const;
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* value_ = nullptr;
+  std::string field_;  // "rope_scaling.factor"
+};
+
+}  // namespace llamarada

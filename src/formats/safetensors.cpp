@@ -1,0 +1,79 @@
+#include "src/formats/safetensors.h"
+
+#include <algorithm>
+
+#include "src/base/error.h"
+#include "src/formats/json_view.h"
+#include "src/formats/reading.h"
+
+namespace llamarada {
+namespace {
+
+constexpr size_t kHeaderAt = sizeof(uint64_t);
+
+WeightType type_of(const JsonView& dtype) {
+  for (const WeightType type : {WeightType::kF32, WeightType::kF16, WeightType::kBF16}) {
+    if (dtype.text() == name_of(type)) return type;
+  }
+  dtype.refuse("which is not supported; use a model in F32, F16 or BF16, or a GGUF file");
+}
+
+// From the start of the data.
+struct ByteRange {
+  int64_t begin, end;
+};
+
+ByteRange range_of(const JsonView& offsets) {
+  const std::vector<JsonView> ends = offsets.items();
+  if (ends.size() != 2 || ends[0].integer() < 0 || ends[0].integer() > ends[1].integer()) {
+    offsets.refuse("which is no range of bytes; download the file again");
+  }
+  return {ends[0].integer(), ends[1].integer()};
+}
+
+}  // namespace
+
+bool is_safetensors(const MappedFile& file) {
+  return file.bytes().size() > kHeaderAt && file.text()[kHeaderAt] == '{' &&
+         value_at<uint64_t>(file.bytes(), 0) <= UINT32_MAX;
+}
+
+std::vector<std::pair<std::string, Tensor>> read_safetensors(const MappedFile& file,
+                                                             const RenameTensor& rename) {
+  refuse_stand_in(file);
+  if (!is_safetensors(file)) {
+    fail("{} is not a safetensors file; download it again", file.path().string());
+  }
+  const auto header_bytes = value_at<uint64_t>(file.bytes(), 0);
+  const uint64_t data_start = kHeaderAt + header_bytes;
+  require_size(file, data_start);
+  const JsonView header = JsonView::parse(file.text().substr(kHeaderAt, header_bytes), file.path());
+  std::vector<std::string_view> names = header.keys();
+  std::erase(names, "__metadata__");
+
+  int64_t data_bytes = 0;
+  for (const std::string_view name : names) {
+    data_bytes = std::max(data_bytes, range_of(header[name]["data_offsets"]).end);
+  }
+  require_size(file, data_start + data_bytes);
+
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  for (const std::string_view name : names) {
+    const std::optional<std::string> new_name = rename(name);
+    if (!new_name) continue;
+    const JsonView entry = header[name];
+    std::vector<uint64_t> shape;
+    for (const JsonView& side : entry["shape"].items()) shape.push_back(side.integer());
+    Tensor tensor = checked_tensor(file, name, type_of(entry["dtype"]), shape);
+    const ByteRange range = range_of(entry["data_offsets"]);
+    if (range.end - range.begin != tensor.bytes()) {
+      entry["data_offsets"].refuse(
+          formatted("and the shape needs {} bytes; download the file again", tensor.bytes()));
+    }
+    tensor.data = file.bytes().data() + data_start + range.begin;
+    tensors.emplace_back(*new_name, tensor);
+  }
+  return tensors;
+}
+
+}  // namespace llamarada
