@@ -21,7 +21,7 @@ class StreamDecoder {
 
  private:
   const Tokenizer* tokenizer_;
-  bool drop_space_;
+  bool at_start_;
   std::string unfinished_;  // at most 3 bytes
 };
 

@@ -17,13 +17,10 @@ struct Segment {
   bool trusted = false;
 };
 
-// Takes any bytes, valid UTF-8 or not. Safe to share between threads.
+// Takes any bytes, valid UTF-8 or not. Immutable, so threads may share one, and cheap to copy.
 class Tokenizer {
  public:
   explicit Tokenizer(Vocabulary vocabulary);
-  Tokenizer(Tokenizer&&) noexcept;
-  Tokenizer& operator=(Tokenizer&&) noexcept;
-  ~Tokenizer();
 
   // None of these three adds BOS.
   std::vector<Token> encode(std::string_view text) const;  // control tokens stay text
@@ -34,15 +31,15 @@ class Tokenizer {
   // `tokens` led by one BOS, if the model expects it and it is not there yet.
   std::vector<Token> with_bos(std::vector<Token> tokens) const;
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-  int size() const { return static_cast<int>(vocabulary_.pieces.size()); }
+  const Vocabulary& vocabulary() const { return *vocabulary_; }
+  int size() const { return static_cast<int>(vocabulary_->pieces.size()); }
   const Piece& piece(Token token) const;  // fails on an id outside the vocabulary
 
  private:
   class Pipeline;
 
-  Vocabulary vocabulary_;
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const Vocabulary> vocabulary_;
+  std::shared_ptr<const Pipeline> pipeline_;
 };
 
 }  // namespace llamarada

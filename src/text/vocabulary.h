@@ -59,6 +59,7 @@ struct Vocabulary {
   SpacePrefix space_prefix = SpacePrefix::kNone;
   std::vector<std::string> split_patterns;  // each cuts the words of the one before
   bool whole_words = false;                 // a word that is a piece skips merging
+  bool fuse_unknown = true;                 // a run of unknown characters is one token
 
   std::optional<Token> bos;
   std::optional<Token> eos;

@@ -1,0 +1,122 @@
+#include "src/formats/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "src/base/error.h"
+#include "src/base/file.h"
+#include "src/formats/gguf_file.h"
+#include "src/formats/tokenizer_parts.h"
+
+namespace llamarada {
+namespace fs = std::filesystem;
+namespace {
+
+// Control tokens that end a text or a turn. Most files flag only one of theirs.
+constexpr std::array<std::string_view, 8> kEndNames = {
+    "</s>",       "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
+    "<|eom_id|>", "<|im_end|>",    "<|end|>",         "<end_of_turn>"};
+
+void settle_end_tokens(Vocabulary& vocabulary) {
+  std::vector<Token>& ends = vocabulary.end_tokens;
+  // BOS opens another text, which is how llama2.c's story models end theirs.
+  for (const std::optional<Token>& token : {vocabulary.bos, vocabulary.eos}) {
+    if (token) ends.push_back(*token);
+  }
+  for (const AddedToken& token : vocabulary.added_tokens) {
+    const bool control = vocabulary.pieces[token.id].kind == PieceKind::kControl;
+    if (control && std::ranges::count(kEndNames, token.text) > 0) ends.push_back(token.id);
+  }
+  std::ranges::sort(ends);
+  ends.erase(std::ranges::unique(ends).begin(), ends.end());
+  for (const Token id : ends) {
+    if (id < 0 || id >= std::ssize(vocabulary.pieces)) {
+      fail_damaged_tokenizer(
+          formatted("it names token {}, but has {}", id, vocabulary.pieces.size()));
+    }
+    const Piece& piece = vocabulary.pieces[id];
+    if (piece.kind == PieceKind::kUnmerged) vocabulary.pieces[id].kind = PieceKind::kControl;
+  }
+}
+
+// A settings file repeats added tokens, and has the last word.
+void keep_last_definitions(std::vector<AddedToken>& tokens) {
+  std::ranges::reverse(tokens);
+  std::ranges::stable_sort(tokens, {}, &AddedToken::id);
+  tokens.erase(std::ranges::unique(tokens, {}, &AddedToken::id).begin(), tokens.end());
+}
+
+template <class Read>
+Vocabulary checked(const fs::path& path, const Read& read) {
+  try {
+    Vocabulary vocabulary = read();
+    if (vocabulary.pieces.empty()) fail_damaged_tokenizer("it has no tokens");
+    if (vocabulary.add_bos && !vocabulary.bos)
+      fail_damaged_tokenizer("it adds a BOS, but has none");
+    settle_end_tokens(vocabulary);
+    return vocabulary;
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    if (message.find(path.string()) != std::string_view::npos) throw;
+    fail("{}: {}", path.string(), message);
+  }
+}
+
+bool is_json(std::string_view file) {
+  const size_t start = file.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+  return start != std::string_view::npos && file[start] == '{';
+}
+
+Vocabulary read_by_content(const MappedFile& mapped) {
+  const std::string_view file = mapped.text();
+  if (file.empty()) fail_damaged_tokenizer("the file is empty");
+  if (file.starts_with("version https://git-lfs")) {
+    fail("this is a Git LFS pointer, not a tokenizer; fetch the file with `git lfs pull`");
+  }
+  if (file.starts_with("IQ== 0")) fail_unsupported_tokenizer("the tiktoken file format");
+  if (file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF")) {
+    fail("this is UTF-16 text; save it as UTF-8");
+  }
+  // tokenizer.bin opens with a small 32-bit length, and tokenizer.model with a piece and its text.
+  if (file.size() >= 4 && file[2] == 0 && file[3] == 0) return read_tokenizer_bin(file);
+  const bool is_model = file.size() >= 3 && file[0] == '\n' && file[2] == '\n' && !is_json(file);
+  if (!is_model && !is_json(file)) {
+    fail("this is no tokenizer; give a tokenizer.json, tokenizer.model, tokenizer.bin or GGUF");
+  }
+  Vocabulary vocabulary = is_model ? read_tokenizer_model(file) : read_tokenizer_json(file);
+  apply_tokenizer_config(mapped.path().parent_path(), vocabulary);
+  keep_last_definitions(vocabulary.added_tokens);
+  return vocabulary;
+}
+
+fs::path tokenizer_in(const fs::path& folder) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "tokenizer.bin"}) {
+    if (fs::exists(folder / name)) return folder / name;
+  }
+  if (fs::exists(folder / "vocab.json")) {
+    fail("{}: vocab.json with merges.txt is not supported; add the model's tokenizer.json",
+         folder.string());
+  }
+  fail("{} has no tokenizer.json, tokenizer.model or tokenizer.bin; name a tokenizer with -z",
+       folder.string());
+}
+
+}  // namespace
+
+Vocabulary read_vocabulary(const fs::path& path) {
+  std::error_code reported_by_mapping;
+  const MappedFile file(fs::is_directory(path, reported_by_mapping) ? tokenizer_in(path) : path);
+  if (is_gguf(file.bytes())) return read_vocabulary(GgufFile(file.path()));
+  return checked(file.path(), [&] { return read_by_content(file); });
+}
+
+bool has_vocabulary(const GgufFile& file) { return file.has("tokenizer.ggml.tokens"); }
+
+Vocabulary read_vocabulary(const GgufFile& file) {
+  if (!has_vocabulary(file)) {
+    fail("{} holds no tokenizer; name one with -z", file.path().string());
+  }
+  return checked(file.path(), [&] { return read_tokenizer_gguf(file); });
+}
+
+}  // namespace llamarada

@@ -1,0 +1,48 @@
+// The readers behind read_vocabulary(), and what they share. Their errors do not name the file:
+// read_vocabulary() adds it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "src/formats/tokenizer.h"
+
+namespace llamarada {
+
+Vocabulary read_tokenizer_bin(std::string_view file);
+Vocabulary read_tokenizer_json(std::string_view file);
+Vocabulary read_tokenizer_model(std::string_view file);
+Vocabulary read_tokenizer_gguf(const GgufFile& file);
+
+// Applies the tokenizer_config.json of a folder, if it has one.
+void apply_tokenizer_config(const std::filesystem::path& folder, Vocabulary& vocabulary);
+
+[[noreturn]] void fail_damaged_tokenizer(std::string_view cause);
+[[noreturn]] void fail_unsupported_tokenizer(std::string_view feature);
+
+// Appends the next id, with a type as SentencePiece and GGUF number them. The alphabet must be set.
+void append_piece(Vocabulary& vocabulary, std::string_view spelling, float score, int64_t type);
+
+// Makes an id, old or new, a token that is cut out of the text whole.
+void add_token(Vocabulary& vocabulary, AddedToken token, bool control);
+
+// Grows the vocabulary, by empty pieces, until it has this id.
+Piece& piece_at(Vocabulary& vocabulary, Token id);
+
+// The piece for a file's spelling; unmerged if no text could be spelled so.
+Piece spelled_piece(std::string_view spelling, Alphabet alphabet);
+std::optional<char> byte_piece(std::string_view spelling);  // `<0x0A>`
+
+void append_merge(Vocabulary& vocabulary, std::string_view left, std::string_view right);
+void append_merge(Vocabulary& vocabulary, std::string_view pair);  // two spellings and a space
+
+constexpr const char* kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr const char* kLlama3Pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+}  // namespace llamarada

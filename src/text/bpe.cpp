@@ -1,0 +1,164 @@
+#include "src/text/bpe.h"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+
+#include "src/base/error.h"
+#include "src/text/unicode.h"
+
+namespace llamarada {
+namespace {
+
+uint32_t hash_of(std::string_view text) { return std::hash<std::string_view>{}(text); }
+
+}  // namespace
+
+MergeTable::MergeTable(const Vocabulary& vocabulary)
+    : vocabulary_(vocabulary), slots_(std::bit_ceil(2 * vocabulary.pieces.size() + 1)) {
+  byte_tokens_.fill(kNone);
+  for (Token token = 0; token < std::ssize(vocabulary.pieces); ++token) index_piece(token);
+  if (!vocabulary.merges) return;
+
+  first_recipe_.assign(vocabulary.pieces.size(), kNone);
+  recipes_.resize(vocabulary.merges->size());
+  for (int32_t rank = 0; rank < std::ssize(recipes_); ++rank) {
+    const Merge& merge = (*vocabulary.merges)[rank];
+    const Token token = find(merge.text);
+    if (token == kNone) continue;  // it would spell a control token
+    recipes_[rank] = {.left_size = merge.left_size, .next = first_recipe_[token]};
+    first_recipe_[token] = rank;
+  }
+}
+
+void MergeTable::index_piece(Token token) {
+  const auto& [text, score, kind] = vocabulary_.pieces[token];
+  const PieceKind byte_kind =
+      vocabulary_.alphabet == Alphabet::kBytes ? PieceKind::kNormal : PieceKind::kByte;
+  if (kind == byte_kind && text.size() == 1) byte_tokens_[static_cast<uint8_t>(text[0])] = token;
+  if (kind != PieceKind::kNormal) return;
+  Slot& slot = slots_[slot_of(text)];
+  if (slot.token == kNone) slot = {.hash = hash_of(text), .token = token};
+  for (size_t at = 1; at < text.size(); ++at)
+    byte_pairs_[pair_index(text[at - 1], text[at])] = true;
+}
+
+size_t MergeTable::slot_of(std::string_view text) const {
+  const uint32_t hash = hash_of(text);
+  for (size_t probe = hash;; ++probe) {
+    const size_t index = probe & (slots_.size() - 1);
+    const Slot& slot = slots_[index];
+    if (slot.token == kNone) return index;
+    if (slot.hash == hash && vocabulary_.pieces[slot.token].text == text) return index;
+  }
+}
+
+std::optional<MergeTable::Joined> MergeTable::join(std::string_view text,
+                                                   uint32_t left_size) const {
+  const Token token = find(text);
+  if (token == kNone) return std::nullopt;
+  if (!vocabulary_.merges) return Joined{.token = token, .cost = -vocabulary_.pieces[token].score};
+  for (int32_t rank = first_recipe_[token]; rank != kNone; rank = recipes_[rank].next) {
+    if (recipes_[rank].left_size == left_size) {
+      return Joined{.token = token, .cost = static_cast<float>(rank)};
+    }
+  }
+  return std::nullopt;
+}
+
+void WordEncoder::encode(std::string_view word) {
+  if (const Token whole = vocabulary_.whole_words ? table_.find(word) : MergeTable::kNone;
+      whole != MergeTable::kNone) {
+    tokens_.push_back(whole);
+    return;
+  }
+  // SmolLM2 has no token for a few control codes. It was trained with them left out before merging.
+  std::string spellable;
+  const auto is_missing = [&](char byte) { return table_.byte_token(byte) == MergeTable::kNone; };
+  if (vocabulary_.alphabet == Alphabet::kBytes && !vocabulary_.unknown &&
+      std::ranges::any_of(word, is_missing)) {
+    spellable = word;
+    std::erase_if(spellable, is_missing);
+    word = spellable;
+  }
+  // SentencePiece makes one word of the whole text. Cutting it where no merge can cross changes
+  // nothing, and keeps the heap small.
+  for (size_t start = 0, at = 0; at < word.size();) {
+    at += symbol_size(word.substr(at));
+    if (at < word.size() && table_.may_join(word[at - 1], word[at])) continue;
+    merge(word.substr(start, at - start));
+    start = at;
+  }
+}
+
+uint32_t WordEncoder::symbol_size(std::string_view text) const {
+  return vocabulary_.alphabet == Alphabet::kBytes ? 1 : first_character(text).size;
+}
+
+bool WordEncoder::later(const Candidate& a, const Candidate& b) {
+  return a.cost != b.cost ? a.cost > b.cost : a.start > b.start;
+}
+
+void WordEncoder::merge(std::string_view run) {
+  symbols_.resize(std::max(symbols_.size(), run.size()));
+  for (uint32_t start = 0, previous = 0; start < run.size();) {
+    const uint32_t end = start + symbol_size(run.substr(start));
+    symbols_[start] = {.previous = previous, .end = end, .token = MergeTable::kNone};
+    if (start > 0) propose(run, previous);
+    previous = start;
+    start = end;
+  }
+
+  while (!candidates_.empty()) {
+    std::ranges::pop_heap(candidates_, later);
+    const Candidate best = candidates_.back();
+    candidates_.pop_back();
+    Symbol& left = symbols_[best.start];
+    const bool stale = left.end == 0 || left.end >= best.end || symbols_[left.end].end != best.end;
+    if (stale) continue;
+    symbols_[left.end].end = 0;
+    left.end = best.end;
+    left.token = best.token;
+    if (best.start > 0) propose(run, left.previous);
+    if (best.end < run.size()) {
+      symbols_[best.end].previous = best.start;
+      propose(run, best.start);
+    }
+  }
+
+  for (uint32_t start = 0; start < run.size(); start = symbols_[start].end) {
+    const std::string_view text = run.substr(start, symbols_[start].end - start);
+    Token token = symbols_[start].token;
+    if (token == MergeTable::kNone) token = table_.find(text);
+    if (token == MergeTable::kNone) {
+      emit_missing(text);
+    } else {
+      tokens_.push_back(token);
+    }
+  }
+}
+
+// Queues the merge of the symbol at `start` with the next.
+void WordEncoder::propose(std::string_view run, uint32_t start) {
+  const uint32_t middle = symbols_[start].end;
+  const uint32_t end = symbols_[middle].end;
+  if (const auto joined = table_.join(run.substr(start, end - start), middle - start)) {
+    candidates_.push_back(
+        {.cost = joined->cost, .start = start, .end = end, .token = joined->token});
+    std::ranges::push_heap(candidates_, later);
+  }
+}
+
+void WordEncoder::emit_missing(std::string_view symbol) {
+  const auto has_token = [&](char byte) { return table_.byte_token(byte) != MergeTable::kNone; };
+  if (std::ranges::all_of(symbol, has_token)) {
+    for (const char byte : symbol) tokens_.push_back(table_.byte_token(byte));
+  } else if (!vocabulary_.unknown) {
+    fail("the tokenizer has no token for `{}`; remove it from the text", symbol);
+  } else if (!vocabulary_.fuse_unknown || tokens_.empty() ||
+             tokens_.back() != *vocabulary_.unknown) {
+    tokens_.push_back(*vocabulary_.unknown);
+  }
+}
+
+}  // namespace llamarada
