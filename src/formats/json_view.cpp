@@ -67,6 +67,8 @@ bool JsonView::is_set() const {
   return value_->is_number() ? number() != 0 : !value_->empty();
 }
 
+bool JsonView::is_text() const { return *this && value_->is_string(); }
+
 JsonView JsonView::operator[](std::string_view key) const {
   const nlohmann::json* member = nullptr;
   if (*this) {
@@ -86,11 +88,10 @@ std::vector<std::string_view> JsonView::keys() const {
   return result;
 }
 
-std::vector<JsonView> JsonView::items() const {
-  constexpr size_t kMaxItems = 4096;
+std::vector<JsonView> JsonView::items(size_t limit) const {
   if (!*this) return {};
   if (!value_->is_array()) return {*this};
-  expect(value_->size() <= kMaxItems, formatted("no longer than {} items", kMaxItems));
+  expect(value_->size() <= limit, formatted("no longer than {} items", limit));
   std::vector<JsonView> result;
   for (const nlohmann::json& item : *value_) {
     result.push_back(at(&item, formatted("{}[{}]", field_, result.size())));

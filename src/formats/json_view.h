@@ -22,11 +22,12 @@ class JsonView {
   explicit operator bool() const;                        // present, and not null
   bool is_written() const { return value_ != nullptr; }  // present, though perhaps null
   bool is_set() const;                                   // and not false, zero or empty either
+  bool is_text() const;
 
   // Each fails on a value of another kind. Where there is none, the first three give nothing.
   JsonView operator[](std::string_view key) const;
   std::vector<std::string_view> keys() const;
-  std::vector<JsonView> items() const;  // of a list; any other value is its own only item
+  std::vector<JsonView> items(size_t limit = 4096) const;  // any other value is its own only item
   int64_t integer() const;
   double number() const;
   bool flag() const;

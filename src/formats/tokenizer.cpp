@@ -6,6 +6,7 @@
 #include "src/base/error.h"
 #include "src/base/file.h"
 #include "src/formats/gguf_file.h"
+#include "src/formats/reading.h"
 #include "src/formats/tokenizer_parts.h"
 
 namespace llamarada {
@@ -34,8 +35,8 @@ void settle_end_tokens(Vocabulary& vocabulary) {
       fail_damaged_tokenizer(
           formatted("it names token {}, but has {}", id, vocabulary.pieces.size()));
     }
-    const Piece& piece = vocabulary.pieces[id];
-    if (piece.kind == PieceKind::kUnmerged) vocabulary.pieces[id].kind = PieceKind::kControl;
+    PieceKind& kind = vocabulary.pieces[id].kind;
+    if (kind == PieceKind::kUnmerged) kind = PieceKind::kControl;
   }
 }
 
@@ -55,10 +56,8 @@ Vocabulary checked(const fs::path& path, const Read& read) {
       fail_damaged_tokenizer("it adds a BOS, but has none");
     settle_end_tokens(vocabulary);
     return vocabulary;
-  } catch (const Error& error) {
-    const std::string_view message = error.what();
-    if (message.find(path.string()) != std::string_view::npos) throw;
-    fail("{}: {}", path.string(), message);
+  } catch (const TokenizerFault& fault) {
+    fail("{}: {}", path.string(), fault.what());
   }
 }
 
@@ -69,22 +68,20 @@ bool is_json(std::string_view file) {
 
 Vocabulary read_by_content(const MappedFile& mapped) {
   const std::string_view file = mapped.text();
-  if (file.empty()) fail_damaged_tokenizer("the file is empty");
-  if (file.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not a tokenizer; fetch the file with `git lfs pull`");
-  }
+  refuse_stand_in(mapped);
   if (file.starts_with("IQ== 0")) fail_unsupported_tokenizer("the tiktoken file format");
   if (file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF")) {
-    fail("this is UTF-16 text; save it as UTF-8");
+    fail("{} is UTF-16 text; save it as UTF-8", mapped.path().string());
   }
   // tokenizer.bin opens with a small 32-bit length, and tokenizer.model with a piece and its text.
   if (file.size() >= 4 && file[2] == 0 && file[3] == 0) return read_tokenizer_bin(file);
   const bool is_model = file.size() >= 3 && file[0] == '\n' && file[2] == '\n' && !is_json(file);
   if (!is_model && !is_json(file)) {
-    fail("this is no tokenizer; give a tokenizer.json, tokenizer.model, tokenizer.bin or GGUF");
+    fail("{} is no tokenizer; give a tokenizer.json, tokenizer.model, tokenizer.bin or GGUF",
+         mapped.path().string());
   }
-  Vocabulary vocabulary = is_model ? read_tokenizer_model(file) : read_tokenizer_json(file);
-  apply_tokenizer_config(mapped.path().parent_path(), vocabulary);
+  Vocabulary vocabulary = is_model ? read_tokenizer_model(file) : read_tokenizer_json(mapped);
+  apply_tokenizer_settings(mapped.path().parent_path(), vocabulary);
   keep_last_definitions(vocabulary.added_tokens);
   return vocabulary;
 }

@@ -3,6 +3,7 @@
 
 #include "src/base/format.h"
 #include "src/formats/gguf_file.h"
+#include "src/formats/reading.h"
 #include "src/formats/tokenizer_parts.h"
 
 namespace llamarada {
@@ -53,7 +54,7 @@ void read_byte_level(const GgufFile& file, Vocabulary& vocabulary) {
   const std::vector<PreTokenizer> known = pre_tokenizers();
   const auto pre = std::ranges::find_if(
       known, [&](const PreTokenizer& entry) { return std::ranges::count(entry.names, name) > 0; });
-  if (pre == known.end()) fail_unsupported_tokenizer(formatted("the pre-tokenizer `{}`", name));
+  if (pre == known.end()) fail_unsupported_tokenizer("the pre-tokenizer " + in_quotes(name));
   vocabulary.split_patterns = pre->patterns;
   vocabulary.whole_words = pre->whole_words;
   vocabulary.nfc = pre->nfc;
@@ -65,7 +66,10 @@ void read_byte_level(const GgufFile& file, Vocabulary& vocabulary) {
   if (!file.has("tokenizer.ggml.merges")) fail_damaged_tokenizer("no tokenizer.ggml.merges");
   const std::vector<std::string_view> merges = file.texts("tokenizer.ggml.merges");
   vocabulary.merges.emplace().reserve(merges.size());
-  for (const std::string_view pair : merges) append_merge(vocabulary, pair);
+  for (const std::string_view merge : merges) {
+    const auto [left, right] = split_merge(merge);
+    append_merge(vocabulary, left, right);
+  }
 }
 
 void read_sentencepiece(const GgufFile& file, Vocabulary& vocabulary) {
@@ -117,7 +121,7 @@ Vocabulary read_tokenizer_gguf(const GgufFile& file) {
   } else if (model == "gpt2") {
     read_byte_level(file, vocabulary);
   } else {
-    fail_unsupported_tokenizer(formatted("the tokenizer model `{}`", model));
+    fail_unsupported_tokenizer("the model " + in_quotes(model));
   }
   read_pieces(file, vocabulary);
 

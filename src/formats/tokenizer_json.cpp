@@ -1,333 +1,189 @@
 // Hugging Face's tokenizer.json, and the settings files beside it.
 #include <algorithm>
-#include <nlohmann/json.hpp>
-#include <utility>
+#include <charconv>
 
 #include "src/base/error.h"
-#include "src/base/file.h"
+#include "src/formats/json_view.h"
+#include "src/formats/tokenizer_lists.h"
 #include "src/formats/tokenizer_parts.h"
 
 namespace llamarada {
 namespace {
 
-using nlohmann::json;
+constexpr size_t kMaxAddedTokens = 1 << 18;
 
-// Strings end to end, as a vocabulary has too many to allocate one by one.
-class Strings {
- public:
-  void push_back(std::string_view text) { ends_.push_back(bytes_.append(text).size()); }
-  size_t size() const { return ends_.size() - 1; }
-  std::string_view operator[](size_t index) const {
-    return std::string_view(bytes_).substr(ends_[index], ends_[index + 1] - ends_[index]);
-  }
-
- private:
-  std::string bytes_;
-  std::vector<size_t> ends_ = {0};
-};
-
-// A JSON file as a tree, but for model.vocab and model.merges, which are nearly all of a
-// tokenizer.json and go into flat lists.
-class Document final : public json::json_sax_t {
- public:
-  explicit Document(std::string_view file) { json::sax_parse(file, this); }
-
-  json tree;
-  Strings spellings;
-  std::vector<uint64_t> ids;  // of the spellings
-  Strings merges;             // each "left right", or if `paired` each left and then right
-  bool paired = false;
-
-  bool null() override { return put(nullptr); }
-  bool boolean(bool value) override { return put(value); }
-  bool number_integer(int64_t value) override { return put(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return put(value); }
-  bool binary(json::binary_t& /*value*/) override { return false; }
-  bool number_unsigned(uint64_t value) override {
-    if (list_ != List::kVocab) return put(value);
-    ids.push_back(value);
-    return true;
-  }
-  bool string(std::string& value) override {
-    if (list_ != List::kMerges && list_ != List::kPair) return put(value);
-    merges.push_back(value);
-    return true;
-  }
-  bool key(std::string& name) override {
-    if (list_ == List::kVocab) {
-      spellings.push_back(name);
-    } else {
-      key_ = name;
-      if (open_.size() == 1) in_model_ = name == "model";
-    }
-    return true;
-  }
-  bool start_object(size_t /*size*/) override {
-    return open(json::object(), "vocab", List::kVocab);
-  }
-  bool start_array(size_t /*size*/) override {
-    if (list_ != List::kMerges) return open(json::array(), "merges", List::kMerges);
-    list_ = List::kPair;
-    paired = true;
-    return true;
-  }
-  bool end_object() override { return close(); }
-  bool end_array() override {
-    if (list_ != List::kPair) return close();
-    if (merges.size() % 2 != 0) fail_damaged_tokenizer("a merge is not two pieces");
-    list_ = List::kMerges;
-    return true;
-  }
-  bool parse_error(size_t offset, const std::string& /*token*/,
-                   const json::exception& /*error*/) override {
-    fail_damaged_tokenizer(formatted("not valid JSON at byte {}", offset));
-  }
-
- private:
-  enum class List : uint8_t { kNone, kVocab, kMerges, kPair };
-  static constexpr size_t kMaxDepth = 64;
-
-  json& place(json value) {
-    if (list_ != List::kNone)
-      fail_damaged_tokenizer("vocab or merges has an entry of a wrong type");
-    if (open_.empty()) return tree = std::move(value);
-    json& parent = *open_.back();
-    return (parent.is_object() ? parent[key_] : parent.emplace_back()) = std::move(value);
-  }
-  bool put(json value) {
-    place(std::move(value));
-    return true;
-  }
-  bool open(json container, std::string_view list_name, List list) {
-    if (open_.size() == kMaxDepth) fail_damaged_tokenizer("its JSON nests too deeply");
-    open_.push_back(&place(std::move(container)));
-    if (in_model_ && open_.size() == 3 && key_ == list_name) list_ = list;
-    return true;
-  }
-  bool close() {
-    open_.pop_back();
-    list_ = List::kNone;
-    return true;
-  }
-
-  std::vector<json*> open_;
-  std::string key_;
-  bool in_model_ = false;
-  List list_ = List::kNone;
-};
-
-// Null if absent, so that members can be chained.
-const json& member(const json& object, const char* name) {
-  static const json kAbsent;
-  const auto found = object.find(name);
-  return found == object.end() ? kAbsent : *found;
+[[noreturn]] void refuse(const JsonView& setting) {
+  setting.refuse("which is not supported; name another tokenizer file with -z");
 }
 
-const json& typed(const json& object, const char* name, json::value_t type) {
-  const json& value = member(object, name);
-  if (!value.is_null() && value.type() != type) {
-    fail_damaged_tokenizer(formatted("`{}` should be a {}", name, json(type).type_name()));
-  }
-  return value;
-}
-
-bool flag(const json& object, const char* name, bool absent = false) {
-  const json& value = typed(object, name, json::value_t::boolean);
-  return value.is_null() ? absent : value.get<bool>();
-}
-
-std::string text(const json& object, const char* name) {
-  const json& value = typed(object, name, json::value_t::string);
-  return value.is_null() ? "" : value.get<std::string>();
-}
+bool is_text(const JsonView& value, std::string_view text) { return value && value.text() == text; }
 
 // A stage's steps, with nested sequences laid flat.
-std::vector<const json*> steps(const json& stage, const char* list_name) {
-  if (stage.is_null()) return {};
-  if (text(stage, "type") != "Sequence") return {&stage};
-  std::vector<const json*> all;
-  for (const json& part : typed(stage, list_name, json::value_t::array)) {
-    for (const json* step : steps(part, list_name)) all.push_back(step);
+std::vector<JsonView> steps(const JsonView& stage, std::string_view list_name) {
+  if (!stage) return {};
+  if (stage["type"].text() != "Sequence") return {stage};
+  std::vector<JsonView> all;
+  for (const JsonView& part : stage[list_name].items()) {
+    for (const JsonView& step : steps(part, list_name)) all.push_back(step);
   }
   return all;
 }
 
 // Ids may have gaps, but not so wide that a small file could ask for much memory.
-Token checked_id(uint64_t id, size_t n_known) {
-  if (id > std::min<size_t>(n_known + (1 << 16), 1 << 22)) {
-    fail_damaged_tokenizer(formatted("token id {} in a list of {}", id, n_known));
+Token checked_id(uint64_t id, size_t n_listed) {
+  constexpr size_t kMaxGaps = 1 << 16;
+  constexpr size_t kMaxId = 1 << 24;
+  if (id > std::min(n_listed + kMaxGaps, kMaxId)) {
+    fail_damaged_tokenizer(formatted("token id {} in a list of {}", id, n_listed));
   }
   return static_cast<Token>(id);
 }
 
-Token checked_id(const json& id, size_t n_known) {
-  if (!id.is_number_unsigned()) fail_damaged_tokenizer("a token has no id");
-  return checked_id(id.get<uint64_t>(), n_known);
-}
-
-void read_normalizer(const json& step, Vocabulary& vocabulary) {
-  const std::string type = text(step, "type");
+void read_normalizer(const JsonView& step, Vocabulary& vocabulary) {
+  const std::string_view type = step["type"].text();
   if (type == "NFC") {
     vocabulary.nfc = true;
-  } else if (type == "Prepend" && text(step, "prepend") == "▁") {
+  } else if (type == "Prepend" && is_text(step["prepend"], "▁")) {
     vocabulary.space_prefix = SpacePrefix::kEach;
-  } else if (type == "Replace" && text(member(step, "pattern"), "String") == " " &&
-             text(step, "content") == "▁") {
+  } else if (type == "Replace" && is_text(step["pattern"]["String"], " ") &&
+             is_text(step["content"], "▁")) {
     vocabulary.alphabet = Alphabet::kCharacters;
   } else {
-    fail_unsupported_tokenizer(formatted("the normalizer `{}`", type));
+    refuse(step["type"]);
   }
 }
 
-void read_split(const json& step, Vocabulary& vocabulary) {
-  const json& pattern = member(step, "pattern");
+void read_split(const JsonView& step, Vocabulary& vocabulary) {
+  const JsonView pattern = step["pattern"];
+  const bool inverted = step["invert"].flag_or(false);
   const bool has_markers = vocabulary.alphabet == Alphabet::kCharacters;
-  if (has_markers && text(pattern, "String") == " " && !flag(step, "invert")) {
-    return;  // Gemma's, which finds nothing, as the normalizer has replaced each space
-  }
-  const std::string behavior = text(step, "behavior");
-  const bool keeps_matches =
-      behavior == "Isolated" || (behavior == "Removed" && flag(step, "invert"));
-  if (!keeps_matches) fail_unsupported_tokenizer(formatted("the Split behavior `{}`", behavior));
-  if (has_markers || text(pattern, "Regex").empty()) {
-    fail_unsupported_tokenizer("a Split other than a Regex before ByteLevel");
-  }
-  vocabulary.split_patterns.push_back(text(pattern, "Regex"));
+  // Gemma's finds nothing, as the normalizer has replaced every space.
+  if (has_markers && is_text(pattern["String"], " ") && !inverted) return;
+  const std::string_view behavior = step["behavior"].text();
+  if (behavior != "Isolated" && (behavior != "Removed" || !inverted)) refuse(step["behavior"]);
+  if (has_markers || !pattern["Regex"]) refuse(pattern);
+  vocabulary.split_patterns.emplace_back(pattern["Regex"].text());
 }
 
-void set_prefix(SpacePrefix prefix, Vocabulary& vocabulary) {
-  if (!vocabulary.split_patterns.empty()) fail_unsupported_tokenizer("a space before each split");
+void set_prefix(const JsonView& step, SpacePrefix prefix, Vocabulary& vocabulary) {
+  if (!vocabulary.split_patterns.empty()) refuse(step);  // it would go before every word
   if (vocabulary.space_prefix == SpacePrefix::kNone) vocabulary.space_prefix = prefix;
 }
 
-void read_metaspace(const json& step, Vocabulary& vocabulary) {
-  if (text(step, "replacement") != "▁") fail_unsupported_tokenizer("a Metaspace other than U+2581");
+void read_metaspace(const JsonView& step, Vocabulary& vocabulary) {
+  if (step["replacement"].text() != "▁") refuse(step["replacement"]);
   vocabulary.alphabet = Alphabet::kCharacters;
-  const std::string scheme = text(step, "prepend_scheme");
-  if (scheme != "never" && flag(step, "add_prefix_space", true)) {
-    set_prefix(scheme == "first" ? SpacePrefix::kFirstIfMissing : SpacePrefix::kEachIfMissing,
+  const JsonView scheme = step["prepend_scheme"];
+  if (!is_text(scheme, "never") && step["add_prefix_space"].flag_or(true)) {
+    const bool first = is_text(scheme, "first");
+    set_prefix(step, first ? SpacePrefix::kFirstIfMissing : SpacePrefix::kEachIfMissing,
                vocabulary);
   }
-  if (flag(step, "split", true)) vocabulary.split_patterns.emplace_back(" [^ ]*");
+  if (step["split"].flag_or(true)) vocabulary.split_patterns.emplace_back(" [^ ]*");
 }
 
-void read_pre_tokenizer(const json& stage, Vocabulary& vocabulary) {
+void read_byte_level(const JsonView& step, Vocabulary& vocabulary) {
+  if (vocabulary.alphabet != Alphabet::kBytes || vocabulary.space_prefix != SpacePrefix::kNone) {
+    fail_unsupported_tokenizer("both ByteLevel and U+2581 for spaces");
+  }
+  if (step["add_prefix_space"].flag_or(false)) {
+    set_prefix(step, SpacePrefix::kEachIfMissing, vocabulary);
+  }
+  if (step["use_regex"].flag_or(true)) vocabulary.split_patterns.emplace_back(kGpt2Pattern);
+}
+
+void read_pre_tokenizer(const JsonView& stage, Vocabulary& vocabulary) {
   bool byte_level = false;
-  for (const json* step : steps(stage, "pretokenizers")) {
-    const std::string type = text(*step, "type");
-    if (byte_level) fail_unsupported_tokenizer(formatted("`{}` after ByteLevel", type));
+  for (const JsonView& step : steps(stage, "pretokenizers")) {
+    const std::string_view type = step["type"].text();
+    if (byte_level) refuse(step["type"]);  // it would see the bytes' spellings, not the text
     if (type == "ByteLevel") {
       byte_level = true;
-      if (vocabulary.space_prefix != SpacePrefix::kNone)
-        vocabulary.alphabet = Alphabet::kCharacters;
-      if (flag(*step, "add_prefix_space")) set_prefix(SpacePrefix::kEachIfMissing, vocabulary);
-      if (flag(*step, "use_regex", true)) vocabulary.split_patterns.emplace_back(kGpt2Pattern);
+      read_byte_level(step, vocabulary);
     } else if (type == "Digits") {
-      vocabulary.split_patterns.emplace_back(flag(*step, "individual_digits") ? R"(\p{N})"
-                                                                              : R"(\p{N}+)");
+      const bool each = step["individual_digits"].flag_or(false);
+      vocabulary.split_patterns.emplace_back(each ? R"(\p{N})" : R"(\p{N}+)");
     } else if (type == "Split") {
-      read_split(*step, vocabulary);
+      read_split(step, vocabulary);
     } else if (type == "Metaspace") {
-      read_metaspace(*step, vocabulary);
+      read_metaspace(step, vocabulary);
     } else {
-      fail_unsupported_tokenizer(formatted("the pre-tokenizer `{}`", type));
+      refuse(step["type"]);
     }
   }
-  if (byte_level != (vocabulary.alphabet == Alphabet::kBytes)) {
-    fail_unsupported_tokenizer("BPE with neither or both of ByteLevel and U+2581 for spaces");
+  if (!byte_level && vocabulary.alphabet == Alphabet::kBytes) {
+    fail_unsupported_tokenizer("BPE with neither ByteLevel nor U+2581 for spaces");
   }
 }
 
-void check_model(const json& model) {
-  if (!model.is_object()) {
-    fail(
-        "this JSON has no `model`, so it is not a tokenizer.json; give the model's tokenizer.json");
+void check_model(const JsonView& model) {
+  if (model["type"] && model["type"].text() != "BPE") refuse(model["type"]);
+  if (model["dropout"].is_set()) refuse(model["dropout"]);
+  for (const char* name : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (model[name] && !model[name].text().empty()) refuse(model[name]);
   }
-  const std::string type = text(model, "type");  // which the oldest files leave out
-  if (type != "BPE" && (!type.empty() || !model.contains("merges"))) {
-    fail_unsupported_tokenizer(formatted("the model `{}`", type));
-  }
-  for (const char* name : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const json& value = member(model, name);
-    if (!value.is_null() && value != "" && value != 0) fail_unsupported_tokenizer(name);
-  }
-  if (!member(model, "merges").is_array()) fail_damaged_tokenizer("it has no merges");
+  if (!model["merges"]) fail_unsupported_tokenizer("a model without merges");
+  if (model["merges"].is_set()) model["merges"].refuse("and should be a list; download it again");
 }
 
-void read_model(const Document& document, Vocabulary& vocabulary) {
-  const json& model = member(document.tree, "model");
+void read_model(const JsonView& model, const TokenizerLists& lists, Vocabulary& vocabulary) {
   const bool byte_fallback =
-      flag(model, "byte_fallback") && vocabulary.alphabet == Alphabet::kCharacters;
-  const std::string unknown = text(model, "unk_token");
-  vocabulary.whole_words = flag(model, "ignore_merges");
-  vocabulary.fuse_unknown = flag(model, "fuse_unk");
+      model["byte_fallback"].flag_or(false) && vocabulary.alphabet == Alphabet::kCharacters;
+  const JsonView unknown = model["unk_token"];
+  vocabulary.whole_words = model["ignore_merges"].flag_or(false);
+  vocabulary.fuse_unknown = model["fuse_unk"].flag_or(false);
 
-  std::vector<Piece>& pieces = vocabulary.pieces;
-  pieces.reserve(document.ids.size() + member(document.tree, "added_tokens").size());
-  for (size_t index = 0; index < document.ids.size(); ++index) {
-    const Token id = checked_id(document.ids[index], document.ids.size());
-    const std::string_view spelling = document.spellings[index];
+  for (size_t index = 0; index < lists.ids.size(); ++index) {
+    const Token id = checked_id(lists.ids[index], lists.ids.size());
+    const std::string_view spelling = lists.spellings[index];
     Piece& piece = piece_at(vocabulary, id);
     if (!piece.text.empty()) fail_damaged_tokenizer(formatted("two tokens have id {}", id));
     const std::optional<char> byte = byte_fallback ? byte_piece(spelling) : std::nullopt;
     piece = byte ? Piece{.text = {*byte}, .kind = PieceKind::kByte}
                  : spelled_piece(spelling, vocabulary.alphabet);
-    if (!unknown.empty() && spelling == unknown) vocabulary.unknown = id;
+    if (is_text(unknown, spelling)) vocabulary.unknown = id;
   }
 
-  const Strings& merges = document.merges;
-  vocabulary.merges.emplace().reserve(merges.size() / (document.paired ? 2 : 1));
-  if (document.paired) {
-    for (size_t at = 0; at + 1 < merges.size(); at += 2) {
-      append_merge(vocabulary, merges[at], merges[at + 1]);
-    }
-  } else {
-    for (size_t at = 0; at < merges.size(); ++at) append_merge(vocabulary, merges[at]);
+  vocabulary.merges.emplace().reserve(lists.merges.size() / 2);
+  for (size_t at = 0; at < lists.merges.size(); at += 2) {
+    append_merge(vocabulary, lists.merges[at], lists.merges[at + 1]);
   }
 }
 
-void read_added_token(const json& entry, Token id, Vocabulary& vocabulary) {
-  if (flag(entry, "single_word")) fail_unsupported_tokenizer("an added token with single_word");
+void read_added_token(const JsonView& entry, Token id, Vocabulary& vocabulary) {
+  if (entry["single_word"].flag_or(false)) refuse(entry["single_word"]);
   add_token(vocabulary,
-            {.text = text(entry, "content"),
+            {.text = std::string(entry["content"].text()),
              .id = id,
-             .lstrip = flag(entry, "lstrip"),
-             .rstrip = flag(entry, "rstrip"),
-             .normalized = flag(entry, "normalized")},
-            flag(entry, "special"));
+             .lstrip = entry["lstrip"].flag_or(false),
+             .rstrip = entry["rstrip"].flag_or(false),
+             .normalized = entry["normalized"].flag_or(false)},
+            entry["special"].flag_or(false));
 }
 
 // Only what goes before the text matters: a prompt is to be continued, so nothing closes it.
-void read_post_processor(const json& step, Vocabulary& vocabulary) {
-  const std::string type = text(step, "type");
-  if (type == "ByteLevel") return;
-  if (type != "TemplateProcessing") {
-    fail_unsupported_tokenizer(formatted("the post-processor `{}`", type));
-  }
-  for (const json& item : typed(step, "single", json::value_t::array)) {
-    if (!item.contains("SpecialToken")) break;
-    const std::string name = text(member(item, "SpecialToken"), "id");
-    const json& ids =
-        typed(member(member(step, "special_tokens"), name.c_str()), "ids", json::value_t::array);
-    if (vocabulary.add_bos || ids.size() != 1) fail_unsupported_tokenizer("more than one BOS");
-    vocabulary.bos = checked_id(ids.front(), vocabulary.pieces.size());
-    vocabulary.add_bos = true;
+void read_post_processor(const JsonView& step, Vocabulary& vocabulary) {
+  if (step["type"].text() == "ByteLevel") return;
+  if (step["type"].text() != "TemplateProcessing") refuse(step["type"]);
+  for (const JsonView& item : step["single"].items()) {
+    if (!item["SpecialToken"]) break;
+    const JsonView special = step["special_tokens"][item["SpecialToken"]["id"].text()];
+    for (const JsonView& id : special["ids"].items()) {
+      if (vocabulary.add_bos) fail_unsupported_tokenizer("more than one BOS");
+      vocabulary.bos = checked_id(id.integer(), vocabulary.pieces.size());
+      vocabulary.add_bos = true;
+    }
   }
 }
 
-json read_settings(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) return nullptr;
-  const MappedFile file(path);
-  try {
-    return Document(file.text()).tree;
-  } catch (const Error& error) {
-    fail("{}: {}", path.filename().string(), error.what());
-  }
+JsonView read_if_there(const std::filesystem::path& file) {
+  return std::filesystem::exists(file) ? JsonView::read(file) : JsonView();
 }
 
-// A token that the settings name, as a string or an object, becomes a control token.
-std::optional<Token> make_control(const json& entry, Vocabulary& vocabulary) {
-  const std::string name = entry.is_string() ? entry.get<std::string>() : text(entry, "content");
+// A token that the settings name, by a string or an object, becomes a control token.
+std::optional<Token> make_control(const JsonView& entry, Vocabulary& vocabulary) {
+  if (!entry) return std::nullopt;
+  const std::string name(entry.is_text() ? entry.text() : entry["content"].text());
   if (name.empty()) return std::nullopt;
   const auto added = std::ranges::find(vocabulary.added_tokens, name, &AddedToken::text);
   if (added != vocabulary.added_tokens.end()) {
@@ -341,40 +197,57 @@ std::optional<Token> make_control(const json& entry, Vocabulary& vocabulary) {
   return id;
 }
 
+void read_added_tokens(const JsonView& by_name, const JsonView& by_id, Vocabulary& vocabulary) {
+  const size_t n_listed = vocabulary.pieces.size() + by_name.keys().size() + by_id.keys().size();
+  const auto n_known = static_cast<Token>(vocabulary.pieces.size());
+  for (const std::string_view name : by_name.keys()) {
+    const Token id = checked_id(by_name[name].integer(), n_listed);
+    if (id >= n_known) add_token(vocabulary, {.text = std::string(name), .id = id}, false);
+  }
+  for (const std::string_view key : by_id.keys()) {
+    uint64_t id = UINT64_MAX;  // stays so if the key is no number
+    std::from_chars(key.data(), key.data() + key.size(), id);
+    read_added_token(by_id[key], checked_id(id, n_listed), vocabulary);
+  }
+}
+
 }  // namespace
 
-Vocabulary read_tokenizer_json(std::string_view file) {
-  const Document document(file);
-  const json& tree = document.tree;
-  check_model(member(tree, "model"));
+Vocabulary read_tokenizer_json(const MappedFile& file) {
+  const TokenizerLists lists = extract_lists(file.text());
+  if (lists.ids.empty() && lists.rest.find(R"("model":{)") == std::string::npos) {
+    fail("{} is JSON, but not a tokenizer.json; give the model's own", file.path().string());
+  }
+  const JsonView root = JsonView::parse(lists.rest, file.path());
+  check_model(root["model"]);
   Vocabulary vocabulary;
-  for (const json* step : steps(member(tree, "normalizer"), "normalizers")) {
-    read_normalizer(*step, vocabulary);
+  for (const JsonView& step : steps(root["normalizer"], "normalizers")) {
+    read_normalizer(step, vocabulary);
   }
-  read_pre_tokenizer(member(tree, "pre_tokenizer"), vocabulary);
-  read_model(document, vocabulary);
-  const json& added = typed(tree, "added_tokens", json::value_t::array);
-  const size_t n_known = vocabulary.pieces.size() + added.size();
-  for (const json& entry : added) {
-    read_added_token(entry, checked_id(member(entry, "id"), n_known), vocabulary);
+  read_pre_tokenizer(root["pre_tokenizer"], vocabulary);
+
+  const std::vector<JsonView> added = root["added_tokens"].items(kMaxAddedTokens);
+  const size_t n_listed = lists.ids.size() + added.size();
+  vocabulary.pieces.reserve(n_listed);
+  read_model(root["model"], lists, vocabulary);
+  for (const JsonView& entry : added) {
+    read_added_token(entry, checked_id(entry["id"].integer(), n_listed), vocabulary);
   }
-  for (const json* step : steps(member(tree, "post_processor"), "processors")) {
-    read_post_processor(*step, vocabulary);
+  for (const JsonView& step : steps(root["post_processor"], "processors")) {
+    read_post_processor(step, vocabulary);
   }
   return vocabulary;
 }
 
-void apply_tokenizer_config(const std::filesystem::path& folder, Vocabulary& vocabulary) {
-  const json config = read_settings(folder / "tokenizer_config.json");
-  const json& added = typed(config, "added_tokens_decoder", json::value_t::object);
-  const size_t n_known = vocabulary.pieces.size() + added.size();
-  for (const auto& [id, entry] : added.items()) {
-    read_added_token(entry, checked_id(Document(id).tree, n_known), vocabulary);
-  }
-  const auto bos = make_control(member(config, "bos_token"), vocabulary);
+void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary) {
+  const JsonView config = read_if_there(folder / "tokenizer_config.json");
+  read_added_tokens(read_if_there(folder / "added_tokens.json"), config["added_tokens_decoder"],
+                    vocabulary);
+  const std::optional<Token> bos = make_control(config["bos_token"], vocabulary);
+  const std::optional<Token> eos = make_control(config["eos_token"], vocabulary);
   if (bos && !vocabulary.add_bos) vocabulary.bos = bos;
-  if (const auto eos = make_control(member(config, "eos_token"), vocabulary)) vocabulary.eos = eos;
-  vocabulary.add_bos = flag(config, "add_bos_token", vocabulary.add_bos);
+  if (eos) vocabulary.eos = eos;
+  vocabulary.add_bos = config["add_bos_token"].flag_or(vocabulary.add_bos);
 }
 
 }  // namespace llamarada

@@ -50,12 +50,13 @@ bool looks_like_control(std::string_view text) {
 }  // namespace
 
 void fail_damaged_tokenizer(std::string_view cause) {
-  fail("the tokenizer is damaged ({}); download it again", cause);
+  throw TokenizerFault(formatted("the tokenizer is damaged ({}); download it again", cause));
 }
 
 void fail_unsupported_tokenizer(std::string_view feature) {
-  fail("the tokenizer needs {}, which is not supported; name another tokenizer file with -z",
-       feature);
+  throw TokenizerFault(formatted(
+      "the tokenizer needs {}, which is not supported; name another tokenizer file with -z",
+      feature));
 }
 
 Piece& piece_at(Vocabulary& vocabulary, Token id) {
@@ -124,10 +125,10 @@ void append_merge(Vocabulary& vocabulary, std::string_view left, std::string_vie
   vocabulary.merges->push_back(std::move(merge));
 }
 
-void append_merge(Vocabulary& vocabulary, std::string_view pair) {
-  const size_t space = pair.find(' ', 1);
+std::pair<std::string_view, std::string_view> split_merge(std::string_view merge) {
+  const size_t space = merge.find(' ', 1);
   if (space == std::string_view::npos) fail_damaged_tokenizer("a merge is not two pieces");
-  append_merge(vocabulary, pair.substr(0, space), pair.substr(space + 1));
+  return {merge.substr(0, space), merge.substr(space + 1)};
 }
 
 }  // namespace llamarada

@@ -1,5 +1,4 @@
-// The readers behind read_vocabulary(), and what they share. Their errors do not name the file:
-// read_vocabulary() adds it.
+// The readers behind read_vocabulary(), and what they share.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +6,27 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "src/base/error.h"
+#include "src/base/file.h"
 #include "src/formats/tokenizer.h"
 
 namespace llamarada {
 
 Vocabulary read_tokenizer_bin(std::string_view file);
-Vocabulary read_tokenizer_json(std::string_view file);
+Vocabulary read_tokenizer_json(const MappedFile& file);
 Vocabulary read_tokenizer_model(std::string_view file);
 Vocabulary read_tokenizer_gguf(const GgufFile& file);
 
-// Applies the tokenizer_config.json of a folder, if it has one.
-void apply_tokenizer_config(const std::filesystem::path& folder, Vocabulary& vocabulary);
+// Applies the tokenizer_config.json and added_tokens.json of a folder, where it has them.
+void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary);
+
+// An Error that read_vocabulary() has yet to put the file's name to.
+class TokenizerFault : public Error {
+ public:
+  using Error::Error;
+};
 
 [[noreturn]] void fail_damaged_tokenizer(std::string_view cause);
 [[noreturn]] void fail_unsupported_tokenizer(std::string_view feature);
@@ -37,7 +45,7 @@ Piece spelled_piece(std::string_view spelling, Alphabet alphabet);
 std::optional<char> byte_piece(std::string_view spelling);  // `<0x0A>`
 
 void append_merge(Vocabulary& vocabulary, std::string_view left, std::string_view right);
-void append_merge(Vocabulary& vocabulary, std::string_view pair);  // two spellings and a space
+std::pair<std::string_view, std::string_view> split_merge(std::string_view merge);  // at its space
 
 constexpr const char* kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";

@@ -77,6 +77,9 @@ void WordEncoder::encode(std::string_view word) {
   const auto is_missing = [&](char byte) { return table_.byte_token(byte) == MergeTable::kNone; };
   if (vocabulary_.alphabet == Alphabet::kBytes && !vocabulary_.unknown &&
       std::ranges::any_of(word, is_missing)) {
+    if (valid_utf8_prefix(word) < word.size()) {
+      fail("the text is not UTF-8, and the tokenizer has no token for its bytes; convert it");
+    }
     spellable = word;
     std::erase_if(spellable, is_missing);
     word = spellable;
@@ -154,7 +157,7 @@ void WordEncoder::emit_missing(std::string_view symbol) {
   if (std::ranges::all_of(symbol, has_token)) {
     for (const char byte : symbol) tokens_.push_back(table_.byte_token(byte));
   } else if (!vocabulary_.unknown) {
-    fail("the tokenizer has no token for `{}`; remove it from the text", symbol);
+    fail("the tokenizer has no token for {:?}; remove it from the text", symbol);
   } else if (!vocabulary_.fuse_unknown || tokens_.empty() ||
              tokens_.back() != *vocabulary_.unknown) {
     tokens_.push_back(*vocabulary_.unknown);

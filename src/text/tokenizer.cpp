@@ -50,7 +50,7 @@ class Tokenizer::Pipeline {
   std::string normalize(std::string_view text) const {
     std::string normal = vocabulary_.nfc ? to_nfc(text) : std::string(text);
     if (vocabulary_.alphabet == Alphabet::kCharacters) normal = with_plain_spaces(normal);
-    if (vocabulary_.space_prefix == SpacePrefix::kEach && !normal.empty()) normal.insert(0, " ");
+    if (vocabulary_.space_prefix == SpacePrefix::kEach && !normal.empty()) normal.insert(0, 1, ' ');
     return normal;
   }
 
