@@ -1,1 +1,3 @@
 llamarada_library(cpu_kernels DIRS kernels kernels/cpu LINK llamarada_base OpenMP::OpenMP_CXX)
+# Neither flag changes a value; both let loops with comparisons and expf become vector code.
+target_compile_options(llamarada_cpu_kernels PRIVATE -fno-math-errno -fno-trapping-math)

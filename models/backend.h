@@ -30,7 +30,7 @@ struct BackendOptions {
   // GPU only, to measure what each buys: the CUDA Graph, programmatic dependent launch, and the
   // lossless 12-bit form of bfloat16 matrices.
   bool graph = true, pdl = true, pack_bf16 = true;
-  std::function<void(int64_t done, int64_t total)> on_progress;  // bytes of weights loaded
+  std::function<void(int64_t done, int64_t total)> on_progress{};  // bytes of weights loaded
 };
 
 struct BackendInfo {

@@ -11,7 +11,7 @@ namespace llamarada::cpu {
 
 struct Attention {
   int n_heads = 0;  // a multiple of the cache's KV heads; neighbouring heads share one
-  float scale = 0;  // multiplies q.k
+  float scale = 0;  // multiplies q.k; above 0
   int window = 0;   // positions that a row sees, its own included; 0: all
 };
 

@@ -1,0 +1,23 @@
+// Sharing a kernel's work among the calling thread's OpenMP team.
+#pragma once
+
+#include <cstdint>
+
+namespace llamarada::cpu {
+
+// Calls `work(task)` for each task, in any order. `cost` is that of all tasks, in multiply-adds.
+template <class Work>
+void run_tasks(int64_t n_tasks, int64_t cost, const Work& work) {
+  constexpr int64_t kWorthSharing = 100'000;  // a few microseconds, like waking the team
+  if (n_tasks == 1 || cost < kWorthSharing) {
+    for (int64_t task = 0; task < n_tasks; ++task) work(task);
+    return;
+  }
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t task = 0; task < n_tasks; ++task) work(task);
+}
+
+// At least `count` floats on a 64-byte boundary, valid until this thread asks again.
+float* thread_scratch(int64_t count);
+
+}  // namespace llamarada::cpu

@@ -1,0 +1,1 @@
+llamarada_test(cpu llamarada_models)
