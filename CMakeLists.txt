@@ -31,7 +31,7 @@ function(llamarada_library name)
 endfunction()
 
 # Each layer links only to those above it in this list.
-foreach(layer src/base kernels models src/text src/formats src/engine src/server src/cli)
+foreach(layer src/base kernels models src/text src/formats src/hub src/engine src/server src/cli)
   if(EXISTS "${PROJECT_SOURCE_DIR}/${layer}/CMakeLists.txt")
     add_subdirectory(${layer})
   endif()

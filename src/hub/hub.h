@@ -14,13 +14,14 @@ struct HubOptions {
   std::string endpoint = "https://huggingface.co";
   std::string token;
   bool offline = false;
+  int timeout_s = 30;  // for a server that stays silent
 
   // Called while a file downloads, in bytes; last with done == total. It may throw to cancel.
   std::function<void(const std::string& file, uint64_t done, uint64_t total)> on_progress;
   // One line that the user should see, such as that a cached copy stands in for the Hub's.
   std::function<void(const std::string& line)> on_notice;
 
-  // From HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_HUB_OFFLINE and the saved login.
+  // From the HF_* variables and the saved login, as docs/downloads.md lists them.
   static HubOptions from_environment();
 };
 

@@ -13,8 +13,10 @@ namespace llamarada {
 
 class Tokenizer;
 namespace jinja {
+class Dict;
 class Template;
-}
+class Text;
+}  // namespace jinja
 
 struct ToolCall {
   std::string id;
@@ -59,6 +61,8 @@ class ChatTemplate {
   std::string render(std::string_view json) const;
 
  private:
+  jinja::Text render(const jinja::Dict& variables) const;
+
   std::shared_ptr<const jinja::Template> plain_, with_tools_;
   std::map<std::string, std::string> special_tokens_;
 };

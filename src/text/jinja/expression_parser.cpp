@@ -111,7 +111,7 @@ Expression ExpressionParser::comparison() {
   for (;;) {
     const bool negated = sees("not") && sees("in", 1) && accept("not");
     if (std::ranges::none_of(kComparisons, [&](auto symbol) { return sees(symbol); })) break;
-    const std::string symbol = (negated ? "not " : "") + next().text;
+    const std::string symbol = formatted("{}{}", negated ? "not " : "", next().text);
     add(chain, node(Kind::kKeyword, symbol, arithmetic(0)));
   }
   return std::move(chain.operands.size() == 1 ? chain.operands[0] : chain);

@@ -44,10 +44,9 @@ Value sort(const Value& self, const Arguments& arguments) {
   const auto [reverse, case_sensitive, path] =
       arguments.bind("reverse", "case_sensitive", "attribute");
   std::vector<Keyed> keyed = with_keys(self, path, case_sensitive);
-  std::stable_sort(keyed.begin(), keyed.end(),
-                   [down = reverse.is_true()](const Keyed& a, const Keyed& b) {
-                     return down ? b < a : a < b;
-                   });
+  std::stable_sort(
+      keyed.begin(), keyed.end(),
+      [down = reverse.is_true()](const Keyed& a, const Keyed& b) { return down ? b < a : a < b; });
   List items;
   for (const Keyed& one : keyed) items.push_back(one.item);
   return items;

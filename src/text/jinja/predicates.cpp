@@ -10,8 +10,8 @@ namespace {
 using Kind = Value::Kind;
 
 constexpr std::pair<std::string_view, std::string_view> kComparisons[] = {
-    {"eq", "=="}, {"equalto", "=="},    {"ne", "!="}, {"lt", "<"}, {"lessthan", "<"}, {"le", "<="},
-    {"gt", ">"},  {"greaterthan", ">"}, {"ge", ">="}, {"in", "in"}};
+    {"eq", "=="}, {"equalto", "=="}, {"ne", "!="},         {"lt", "<"},  {"lessthan", "<"},
+    {"le", "<="}, {"gt", ">"},       {"greaterthan", ">"}, {"ge", ">="}, {"in", "in"}};
 
 bool is_multiple(const Value& self, const Value& divisor) {
   return equal(calculate("%", self, divisor), 0);

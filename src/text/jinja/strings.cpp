@@ -46,14 +46,6 @@ std::vector<Text> split_at_spaces(const Text& text, int64_t limit) {
 
 }  // namespace
 
-Character character_at(std::string_view bytes, size_t offset) {
-  const auto* start = reinterpret_cast<const uint8_t*>(bytes.data()) + offset;
-  if (*start < 0x80) return {*start, 1};
-  int32_t code = -1;
-  const auto size = utf8proc_iterate(start, bytes.size() - offset, &code);
-  return size > 0 ? Character{code, static_cast<size_t>(size)} : Character{-1, 1};
-}
-
 std::vector<uint32_t> character_offsets(std::string_view bytes) {
   spend_decoding(bytes);
   std::vector<uint32_t> offsets;

@@ -9,18 +9,16 @@
 #include <vector>
 
 #include "src/text/jinja/text.h"
+#include "src/text/unicode.h"
 
 namespace llamarada::jinja {
 
-// A byte that starts no valid UTF-8 sequence is a character of its own, with code -1.
-struct Character {
-  int32_t code;
-  size_t size;
-};
-Character character_at(std::string_view bytes, size_t offset);
+inline Character character_at(std::string_view bytes, size_t offset) {
+  return first_character(bytes.substr(offset));
+}
 std::vector<uint32_t> character_offsets(std::string_view bytes);  // and then the size
 std::string utf8(int32_t code);
-bool is_space(int32_t code);
+bool is_space(int32_t code);  // to Python, which adds U+001C to U+001F to Unicode's
 bool is_printable(int32_t code);
 
 size_t find(std::string_view haystack, std::string_view needle, size_t from = 0);  // or npos

@@ -2,7 +2,7 @@
 
 #include "src/base/error.h"
 #include "src/text/jinja/limits.h"
-#include "src/text/jinja/strings.h"
+#include "src/text/unicode.h"
 
 namespace llamarada::jinja {
 
@@ -10,11 +10,9 @@ Template::Template(std::string origin, std::string_view source) : origin_(std::m
   int line = 1;
   try {
     if (source.size() > kMaxSourceBytes) fail("it is larger than {} MiB", kMaxSourceBytes >> 20);
-    for (size_t i = 0; i < source.size(); i += character_at(source, i).size) {
-      if (character_at(source, i).code <= 0) fail("it is not UTF-8 text");
-      line += source[i] == '\n';
+    if (valid_utf8_prefix(source) < source.size() || source.find('\0') != std::string::npos) {
+      fail("it is not UTF-8 text");
     }
-    line = 1;
     program_ = parse(source, line);
   } catch (const Error& error) {
     fail("{}, line {}: {}; pass a template that works with --chat-template", origin_, line,

@@ -9,9 +9,11 @@
 namespace llamarada::jinja {
 namespace {
 
+std::string encode_name(std::string_view name) { return std::string(name) += '"'; }
+
 // Keys that Python holds equal, such as 1, 1.0 and True, encode alike.
 std::optional<std::string> encode_key(const Value& key) {
-  if (key.is_string()) return "s" + std::string(key.bytes());
+  if (key.is_string()) return encode_name(key.bytes());
   if (key.is_integer()) return formatted("{}", key.integer());
   if (key.is_number()) return formatted("{}", key.number());
   if (key.kind() == Value::Kind::kNone) return "";
@@ -97,7 +99,7 @@ std::optional<std::string_view> Value::optional_bytes() const {
 }
 
 std::string Value::description() const {
-  if (!is_defined() && name_ && *name_) return "the undefined " + in_quotes(name_);
+  if (!is_defined() && name_ && *name_) return formatted("the undefined {}", in_quotes(name_));
   if (const Object* self = object()) return self->description();
   static constexpr const char* kNames[] = {
       "an undefined value", "none",   "a boolean", "an integer",  "a float", "a string",
@@ -121,7 +123,7 @@ const Value* Dict::find(const Value& key) const {
 }
 
 const Value* Dict::find_name(std::string_view name) const {
-  return find_encoded("s" + std::string(name));
+  return find_encoded(encode_name(name));
 }
 
 void Dict::set(const Value& key, Value value) {

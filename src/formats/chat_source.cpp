@@ -1,0 +1,154 @@
+#include "src/formats/chat_source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/base/error.h"
+#include "src/base/file.h"
+#include "src/formats/gguf_file.h"
+#include "src/text/jinja/template.h"
+#include "src/text/tokenizer.h"
+
+namespace llamarada {
+namespace {
+
+namespace fs = std::filesystem;
+using jinja::Value;
+
+constexpr std::string_view kLlama2Template = R"(
+{%- set ns = namespace(system='') %}
+{%- for message in messages %}
+  {%- set content = message.content | trim %}
+  {%- if message.role == 'system' %}
+    {%- set ns.system = ns.system + '<<SYS>>\n' + content + '\n<</SYS>>\n\n' %}
+  {%- elif message.role == 'user' %}
+    {{- bos_token ~ '[INST] ' ~ ns.system ~ content ~ ' [/INST]' }}
+    {%- set ns.system = '' %}
+  {%- elif message.role == 'assistant' %}
+    {{- ' ' ~ content ~ ' ' ~ eos_token }}
+  {%- else %}
+    {{- raise_exception('Llama 2 has no role ' ~ message.role) }}
+  {%- endif %}
+{%- endfor %}
+{%- if ns.system %}{{ raise_exception('a system message needs a user message after it') }}{% endif %}
+)";
+
+constexpr std::string_view kLlama3Template = R"(
+{%- macro header(role) %}<|start_header_id|>{{ role }}<|end_header_id|>{{ '\n\n' }}{% endmacro %}
+{{- bos_token }}
+{%- for message in messages %}{{ header(message.role) }}{{ message.content | trim }}<|eot_id|>
+{%- endfor %}
+{%- if add_generation_prompt %}{{ header('assistant') }}{% endif %}
+)";
+
+// Neither format has a place for tools, and leaving them out would change the answer.
+constexpr std::string_view kNoTools = "{{ raise_exception('this chat format has no tools') }}";
+
+std::string read_template(const fs::path& path) {
+  const MappedFile file(path);
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  const size_t start = file.text().starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+  if (file.text().size() == start) fail("{} is empty; give a Jinja chat template", path.string());
+  return std::string(file.text().substr(start));
+}
+
+Value member(const Value& object, std::string_view name) {
+  const Value* found = object.is_dict() ? object.dict().find_name(name) : nullptr;
+  return found ? *found : Value();
+}
+
+std::string string_or_empty(const Value& value) {
+  return std::string(value.is_string() ? value.bytes() : "");
+}
+
+void read_tokenizer_config(const fs::path& path, ChatTemplateSource& source) {
+  const Value config = jinja::parse_json(MappedFile(path).text(), path.string());
+  for (const std::string kind : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+    const std::string name = kind + "_token";
+    const Value token = member(config, name);
+    if (token.is_defined()) source.special_tokens.erase(name);
+    const std::string text = string_or_empty(token.is_dict() ? member(token, "content") : token);
+    if (!text.empty()) source.special_tokens[name] = text;
+  }
+
+  source.origin = "the chat template in " + path.string();
+  const Value templates = member(config, "chat_template");
+  source.text = string_or_empty(templates);
+  if (!templates.is_list()) return;
+  for (const Value& entry : templates.list()) {
+    const std::string name = string_or_empty(member(entry, "name"));
+    if (name == "default") source.text = string_or_empty(member(entry, "template"));
+    if (name == "tool_use") source.text_with_tools = string_or_empty(member(entry, "template"));
+  }
+}
+
+// As in transformers, template files replace all of tokenizer_config.json's templates.
+void read_folder(const fs::path& folder, ChatTemplateSource& source) {
+  const fs::path config = folder / "tokenizer_config.json";
+  const fs::path plain = folder / "chat_template.jinja";
+  const fs::path with_tools = folder / "additional_chat_templates" / "tool_use.jinja";
+  if (fs::exists(config)) read_tokenizer_config(config, source);
+  if (!fs::exists(plain)) return;
+  source.origin = plain.string();
+  source.text = read_template(plain);
+  source.text_with_tools = fs::exists(with_tools) ? read_template(with_tools) : "";
+}
+
+void read_gguf(const GgufFile& file, ChatTemplateSource& source) {
+  source.origin = "the chat template in " + file.path().string();
+  source.text = file.text("tokenizer.chat_template").value_or("");
+  source.text_with_tools = file.text("tokenizer.chat_template.tool_use").value_or("");
+}
+
+void choose_built_in(const Vocabulary& vocabulary, ChatTemplateSource& source) {
+  const auto has_control = [&](std::string_view name) {
+    return std::ranges::any_of(vocabulary.pieces, [&](const Piece& piece) {
+      return piece.kind == PieceKind::kControl && piece.text == name;
+    });
+  };
+  source.origin = "the built-in chat template";
+  source.text_with_tools = kNoTools;
+  if (has_control("<|start_header_id|>")) {
+    source.text = kLlama3Template;
+  } else if (has_control("<s>") && has_control("</s>")) {
+    source.text = kLlama2Template;
+  }
+}
+
+}  // namespace
+
+ChatTemplate load_chat_template(const fs::path& model, const Tokenizer& tokenizer,
+                                const fs::path& template_file) {
+  const Vocabulary& vocabulary = tokenizer.vocabulary();
+  ChatTemplateSource source;
+  for (const auto& [name, token] : {std::pair{"bos_token", vocabulary.bos},
+                                    {"eos_token", vocabulary.eos},
+                                    {"unk_token", vocabulary.unknown}}) {
+    if (token) source.special_tokens[name] = tokenizer.piece(*token).text;
+  }
+
+  if (fs::is_directory(model)) {
+    read_folder(model, source);
+  } else if (is_gguf(MappedFile(model).bytes())) {
+    read_gguf(GgufFile(model), source);
+  } else {
+    choose_built_in(vocabulary, source);
+  }
+
+  if (!template_file.empty()) {
+    source.origin = template_file.string();
+    source.text = read_template(template_file);
+    source.text_with_tools.clear();
+  }
+  if (source.text.empty()) {
+    fail("{} has no chat template; use an instruct model, or pass --chat-template FILE",
+         model.string());
+  }
+  return ChatTemplate(std::move(source));
+}
+
+ChatTemplate load_chat_template(const fs::path& template_file) {
+  return ChatTemplate({template_file.string(), read_template(template_file)});
+}
+
+}  // namespace llamarada

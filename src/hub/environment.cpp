@@ -1,0 +1,67 @@
+// The settings that Hugging Face's own clients read, with their precedence.
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+
+#include "src/base/error.h"
+#include "src/hub/hub.h"
+
+namespace llamarada {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+bool is_on(const char* name) {
+  return std::ranges::any_of(std::array{"1", "on", "true", "yes"}, [&](const char* word) {
+    return strcasecmp(variable(name).c_str(), word) == 0;
+  });
+}
+
+// The variable's path, or else `otherwise` inside `parent`; empty if both are unknown.
+fs::path path_from(const char* name, const fs::path& parent, const char* otherwise) {
+  const std::string value = variable(name);
+  if (value.starts_with("~/")) return variable("HOME") + value.substr(1);
+  if (!value.empty()) return value;
+  return parent.empty() ? parent : parent / otherwise;
+}
+
+std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+}
+
+}  // namespace
+
+HubOptions HubOptions::from_environment() {
+  HubOptions options;
+  const fs::path caches = path_from("XDG_CACHE_HOME", variable("HOME"), ".cache");
+  const fs::path home = path_from("HF_HOME", caches, "huggingface");
+  options.cache = path_from("HF_HUB_CACHE", home, "hub");
+  if (!variable("HF_ENDPOINT").empty()) options.endpoint = variable("HF_ENDPOINT");
+  options.offline = is_on("HF_HUB_OFFLINE");
+
+  options.token = trimmed(variable("HF_TOKEN"));
+  if (options.token.empty())
+    std::ifstream(path_from("HF_TOKEN_PATH", home, "token")) >> options.token;
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) options.token.clear();
+
+  if (const std::string seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT"); !seconds.empty()) {
+    const char* end = seconds.data() + seconds.size();
+    if (std::from_chars(seconds.data(), end, options.timeout_s).ptr != end ||
+        options.timeout_s < 1) {
+      fail("HF_HUB_DOWNLOAD_TIMEOUT is '{}'; give a whole number of seconds", seconds);
+    }
+  }
+  return options;
+}
+
+}  // namespace llamarada

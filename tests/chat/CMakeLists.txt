@@ -1,0 +1,1 @@
+llamarada_test(chat llamarada_formats)

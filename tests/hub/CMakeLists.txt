@@ -1,0 +1,1 @@
+llamarada_test(hub llamarada_hub)
