@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <set>
 #include <utility>
 
 #include "src/base/error.h"
@@ -76,6 +76,11 @@ void set_ropes(ModelFile& model) {
     require_positive(model, "RoPE's theta", settings.theta);
     require_positive(model, "RoPE's scaling factor", settings.factor);
     require_positive(model, "RoPE's number of pairs", settings.n_pairs);
+    if (settings.scaling == RopeScaling::kLlama3 || settings.scaling == RopeScaling::kYarn) {
+      require_positive(model, "the slow end of RoPE's blend", settings.slow_turns);
+      if (!(settings.fast_turns >= settings.slow_turns))
+        model.refuse("the fast end of RoPE's blend is below its slow end; correct it");
+    }
     const Rope& rope = config.ropes.emplace_back(make_rope(settings));
     require_positive(model, "RoPE's attention factor", rope.magnitude);
     for (const auto* frequencies : {&rope.frequencies, &rope.long_frequencies}) {
@@ -129,17 +134,17 @@ void run_as(WeightType wanted, Checkpoint& checkpoint) {
     matrices.insert(matrices.end(), {&layer.wqkv, &layer.wo, &layer.w_gate_up, &layer.w_down});
   }
 
-  std::map<int64_t, int> forced;  // matrices, by width
+  std::set<int64_t> forced_widths;
   for (StoredMatrix* matrix : matrices) {
     for (MatrixPart& part : *matrix) {
       part.run_as = type_for_width(wanted, part.stored.cols);
-      if (part.run_as != wanted) ++forced[part.stored.cols];
+      if (part.run_as != wanted) forced_widths.insert(part.stored.cols);
     }
   }
-  for (const auto& [cols, count] : forced) {
+  for (const int64_t cols : forced_widths) {
     checkpoint.notes.push_back(formatted(
-        "{} needs a width that is a multiple of {}, so {} matrices of width {} run as {}",
-        name_of(wanted), block_size(wanted), count, cols, name_of(type_for_width(wanted, cols))));
+        "{} needs a width that is a multiple of {}, so the matrices of width {} run as {}",
+        name_of(wanted), block_size(wanted), cols, name_of(type_for_width(wanted, cols))));
   }
 }
 

@@ -15,15 +15,16 @@ namespace {
 constexpr std::string_view kInertKeys[] = {
     // Who wrote the file, and for which tool.
     "_*", "*_version", "*_name", "*name_or_path", "unsloth*", "transformers.js_config", "auto_map",
-    "architectures", "model_type", "is_llama_config", "tokenizer_class", "processor_class",
+    "architectures", "model_type", "is_llama_config", "tokenizer_*", "processor_class",
     "*dtype", "bf16", "fp16", "use_bfloat16", "torchscript", "*_implementation", "*flash_att*",
-    "use_cache", "return_dict*", "output_*", "chunk_size_feed_forward", "is_decoder",
+    "use_cache", "return_dict*", "output_attentions", "output_hidden_states", "output_scores",
+    "chunk_size_feed_forward", "is_decoder",
     // Training.
-    "*dropout", "*_pdrop", "initializer_range", "pretraining_tp", "gradient_checkpointing",
+    "*dropout*", "*_pdrop", "initializer_range", "pretraining_tp", "gradient_checkpointing",
     "id2label", "label2id", "num_labels", "problem_type", "finetuning_task", "finetuned",
     "task_specific_params", "*_token_id", "*_token_index",
     // Generation, whose place is generation_config.json.
-    "max_length", "min_length", "max_new_tokens", "do_sample", "temperature", "top_k", "top_p",
+    "*max_length", "min_length", "max_new_tokens", "do_sample", "temperature", "top_k", "top_p",
     "typical_p", "*_penalty", "num_beam*", "num_return_sequences", "early_stopping",
     // Older spellings that transformers no longer reads.
     "max_sequence_length", "seq_length",
@@ -69,12 +70,12 @@ class Settings {
     }
   }
 
- private:
   [[noreturn]] void refuse(std::string_view key) const {
     object_[key].refuse(
         "which is not supported; use another model, or remove a setting that has no effect");
   }
 
+ private:
   JsonView object_;
   std::set<std::string_view> taken_;
 };
@@ -142,9 +143,11 @@ void read_activation(Settings& settings, ModelFile& model) {
 
 void read_window(Settings& settings, ModelFile& model) {
   const WindowedLayers windowed = model.family->windowed;
-  if (windowed == WindowedLayers::kNone) return;
-  const JsonView size = settings.take("sliding_window");
-  int64_t window = size.is_written() ? size.integer_or(0) : model.family->defaults.window;
+  int64_t window = 0;
+  if (windowed != WindowedLayers::kNone) {
+    const JsonView size = settings.take("sliding_window");
+    window = size.is_written() ? size.integer_or(0) : model.family->defaults.window;
+  }
 
   std::function<bool(int)> is_windowed = [](int) { return true; };
   if (windowed == WindowedLayers::kUpper) {
@@ -290,8 +293,10 @@ void read_folder_config(const JsonView& root, ModelFile& model) {
   read_activation(settings, model);
   read_window(settings, model);
   read_ropes(settings, model);
-  model.may_tie_head =
-      settings.take("tie_word_embeddings").flag_or(model.family->defaults.tied_head);
+  model.may_tie_head = root["tie_word_embeddings"].flag_or(
+      settings.take("tie_word_embeddings").flag_or(model.family->defaults.tied_head));
+  if (model.family->qkv_bias) settings.take("attention_bias");
+  if (!settings.take("is_causal").flag_or(true)) settings.refuse("is_causal");
   settings.allow("full_attn_mod", 1);
   settings.allow("interpolate_factor", 1);
   settings.refuse_the_rest();

@@ -115,7 +115,8 @@ void read_shape(Settings& settings, ModelFile& model) {
                    .head_dim = settings.integer("attention.key_length"),
                    .vocab_size = embedding->second.rows,
                    .max_context = settings.size("context_length")});
-  settings.integer("vocab_size");  // may count rows of padding that the converter dropped
+  settings.text("tensor_data_layout");  // has only ever had one value
+  settings.integer("vocab_size");       // may count rows of padding that the converter dropped
 
   Config& config = model.config();
   settings.allow("attention.value_length", config.head_dim);
@@ -171,6 +172,7 @@ RopeSettings read_rope(Settings& settings, ModelFile& model) {
 
   const std::string_view type = settings.text("rope.scaling.type").value_or("linear");
   if (type == "longrope" || model.tensors.contains("rope_factors_long.weight")) {
+    settings.allow("rope.scaling.factor", 1);
     rope.scaling = RopeScaling::kLongRope;
     rope.factor = 1.0 * config.max_context / rope.original_context;
     rope.divisors = model.take_vector("rope_factors_short.weight", rope.n_pairs);

@@ -56,7 +56,9 @@ JsonView JsonView::parse(std::string_view text, const std::filesystem::path& sou
 }
 
 JsonView JsonView::read(const std::filesystem::path& file) {
-  return parse(MappedFile(file).text(), file);
+  const MappedFile mapped(file);
+  refuse_stand_in(mapped);
+  return parse(mapped.text(), file);
 }
 
 JsonView::operator bool() const { return is_written() && !value_->is_null(); }
@@ -124,8 +126,8 @@ std::string_view JsonView::text() const {
 void JsonView::refuse(std::string_view complaint) const {
   constexpr size_t kLongest = 100;
   const std::string value = is_written() ? value_->dump(-1, ' ', /*ensure_ascii=*/true) : "missing";
-  fail("{}: {} is {}{}, {}", document_->source, in_quotes(field_), value.substr(0, kLongest),
-       value.size() > kLongest ? "..." : "", complaint);
+  fail("{}: {} is {}{}, {}", document_ ? document_->source : "JSON", in_quotes(field_),
+       value.substr(0, kLongest), value.size() > kLongest ? "..." : "", complaint);
 }
 
 JsonView JsonView::at(const nlohmann::json* value, std::string field) const {

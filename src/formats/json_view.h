@@ -14,8 +14,9 @@ namespace llamarada {
 // A place in a document, which it keeps alive. The place may hold nothing.
 class JsonView {
  public:
-  JsonView() = default;
-  // The document must be an object, within stated limits on size and nesting.
+  JsonView() = default;  // nothing, in no document
+
+  // The document must be an object, of at most 16 MiB and 64 levels.
   static JsonView parse(std::string_view text, const std::filesystem::path& source);
   static JsonView read(const std::filesystem::path& file);
 

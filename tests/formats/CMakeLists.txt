@@ -1,0 +1,1 @@
+llamarada_test(formats llamarada_formats)
