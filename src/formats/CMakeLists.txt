@@ -1,3 +1,3 @@
 find_package(nlohmann_json REQUIRED)
 llamarada_library(formats DIRS src/formats LINK llamarada_models
-                  $<TARGET_NAME_IF_EXISTS:llamarada_text> nlohmann_json::nlohmann_json)
+                  llamarada_text nlohmann_json::nlohmann_json)

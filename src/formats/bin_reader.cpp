@@ -145,6 +145,7 @@ ModelFile read_bin(std::shared_ptr<const MappedFile> file) {
   rope.n_pairs = config.head_dim / 2;
   if (config.vocab_size == kLlama3Vocabulary) {
     rope.theta = 5e5;
+    model.may_omit_scaling = true;
     for (const int id : {128001, 128008, 128009}) model.add_end_token(id);
   } else {
     // Story models end a text by starting the next, with BOS.

@@ -61,6 +61,10 @@ void override_settings(const CheckpointOptions& options, ModelFile& model) {
     scaled.original_context = kLlama3OriginalContext;
     scaled.fast_turns = kLlama3FastTurns;
     rope = scaled;
+  } else if (model.may_omit_scaling) {
+    model.checkpoint.notes.emplace_back(
+        "a .bin does not record RoPE scaling, so this runs as Llama 3; add --rope-llama3-factor 8 "
+        "for Llama 3.1 and 3.3, or 32 for 3.2");
   }
 }
 

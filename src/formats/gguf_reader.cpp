@@ -7,6 +7,7 @@
 #include "src/formats/gguf_file.h"
 #include "src/formats/model_file.h"
 #include "src/formats/reading.h"
+#include "src/formats/tokenizer.h"
 
 namespace llamarada {
 namespace {
@@ -263,7 +264,7 @@ ModelFile read_gguf(const fs::path& path) {
   }
   settings.refuse_the_rest();
 
-  if (file.has("tokenizer.ggml.tokens")) model.checkpoint.tokenizer = file.path();
+  if (has_vocabulary(file)) model.checkpoint.tokenizer = file.path();
   read_end_tokens(file, model);
   model.checkpoint.sampling = read_sampling(file);
   return model;

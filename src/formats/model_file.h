@@ -30,8 +30,9 @@ struct ModelFile {
   Checkpoint checkpoint;  // but for the model's weights and its config's ropes
   const Family* family = nullptr;
   std::vector<RopeSettings> ropes;
-  NamedTensors tensors;       // by a folder's names, or else by GGUF's; perhaps misaligned
-  bool may_tie_head = false;  // the embedding is the head unless there is a tensor for that
+  NamedTensors tensors;           // by a folder's names, or else by GGUF's; perhaps misaligned
+  bool may_tie_head = false;      // the embedding is the head unless there is a tensor for that
+  bool may_omit_scaling = false;  // the model may have llama3 scaling that the file cannot record
 
   Config& config() { return checkpoint.model.config; }
   // Fails with the path, and then `message`.

@@ -76,6 +76,7 @@ TEST(Bin, VocabularySizeTellsLlama2From3) {
   EXPECT_THAT(two.model.config.ropes[0].frequencies, ElementsAre(1, 0.01F));
   const Checkpoint three = load_checkpoint(saved(tiny_bin(128256)));
   EXPECT_THAT(three.end_tokens, ElementsAre(128001, 128008, 128009));
+  EXPECT_THAT(three.notes, ElementsAre(testing::HasSubstr("--rope-llama3-factor")));
   EXPECT_FLOAT_EQ(three.model.config.ropes[0].frequencies[1], 1 / std::sqrt(5e5F));
 }
 

@@ -23,6 +23,7 @@ fs::path new_folder() {
 }
 
 fs::path write_file(const fs::path& path, std::string_view bytes) {
+  fs::remove(path);  // truncating would wait for the disk
   std::ofstream(path, std::ios::binary) << bytes;
   return path;
 }
