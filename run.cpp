@@ -1,0 +1,45 @@
+#include <exception>
+#include <new>
+
+#include "src/cli/console.h"
+#include "src/cli/flags.h"
+#include "src/cli/modes.h"
+
+namespace llamarada::cli {
+namespace {
+
+int run_mode(const Flags& flags) {
+  switch (flags.mode) {
+    case Mode::kChat:
+      return chat(flags);
+    case Mode::kTokenize:
+      return tokenize(flags);
+    case Mode::kTemplate:
+      return render_template(flags);
+    case Mode::kPerplexity:
+      return perplexity(flags);
+    case Mode::kCompare:
+      return compare(flags);
+    case Mode::kBench:
+      return bench(flags);
+    case Mode::kGenerate:
+      break;
+  }
+  return generate(flags);
+}
+
+}  // namespace
+}  // namespace llamarada::cli
+
+int main(int argc, char** argv) {
+  namespace cli = llamarada::cli;
+  try {
+    const std::optional<cli::Flags> flags = cli::parse_flags(argc, argv);
+    return flags ? cli::run_mode(*flags) : 0;
+  } catch (const std::bad_alloc&) {
+    cli::print_error("out of memory; use a smaller --context or a smaller model");
+  } catch (const std::exception& error) {
+    cli::print_error(error.what());
+  }
+  return 1;
+}

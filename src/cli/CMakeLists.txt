@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+
+# Static, so that the program can be copied to a machine without them.
+set(line_editing "")
+foreach(name edit tinfo bsd md)
+  find_library(LLAMARADA_LIB_${name} NAMES lib${name}.a ${name} REQUIRED)
+  list(APPEND line_editing "${LLAMARADA_LIB_${name}}")
+endforeach()
+
+llamarada_library(cli DIRS src/cli LINK llamarada_engine CLI11::CLI11 ${line_editing})
+# CLI11 takes three times as long to optimise as to compile, and runs for a millisecond.
+set_source_files_properties(
+  flags.cpp PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS
+                                           LLAMARADA_VERSION="${PROJECT_VERSION}")
+
+add_executable(run "${PROJECT_SOURCE_DIR}/run.cpp")
+target_link_libraries(run PRIVATE llamarada_cli)
+if(PROJECT_IS_TOP_LEVEL)
+  set_target_properties(run PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endif()

@@ -1,0 +1,91 @@
+// -m chat: a conversation. Every turn renders the whole history afresh, and the engine's prefix
+// cache finds how much of it has been computed already.
+#include <utility>
+
+#include "src/base/error.h"
+#include "src/cli/console.h"
+#include "src/cli/line_reader.h"
+#include "src/cli/modes.h"
+#include "src/cli/session.h"
+
+namespace llamarada::cli {
+namespace {
+
+class Conversation {
+ public:
+  Conversation(const Flags& flags, Engine& engine)
+      : flags_(flags),
+        engine_(engine),
+        template_(engine.chat_template()),
+        sampling_(announce_sampling(flags, engine)) {
+    clear();
+  }
+
+  void clear() {
+    history_.clear();
+    if (flags_.system_prompt) history_.push_back({"system", *flags_.system_prompt});
+  }
+
+  // Throws Error if the message cannot be answered, and changes nothing either way.
+  Request ask(const std::string& message) const {
+    std::vector<ChatMessage> messages = history_;
+    messages.push_back({"user", message});
+    std::vector<Token> prompt = template_.encode(engine_.tokenizer(), messages);
+    const int n = flags_.n_positions.value_or(0);
+    const bool n_binds = n > 0 && n < engine_.context();
+    const int limit = n_binds ? n : engine_.context();
+    if (std::ssize(prompt) > limit) {
+      fail(
+          "the context is full: with this message the chat has {} tokens, and {} {}; send a "
+          "shorter one or start a new chat",
+          prompt.size(), n_binds ? "-n allows" : "the context holds", limit);
+    }
+    Request request = reply_request(flags_, engine_, std::move(prompt));
+    request.sampling = sampling_;
+    request.reuse = Reuse::kAnyPrefix;
+    return request;
+  }
+
+  void answer(const std::string& message, Request request) {
+    Reply reply = print_reply(flags_, engine_, std::move(request), true);
+    history_.push_back({"user", message});
+    history_.push_back({"assistant", std::move(reply.text)});
+  }
+
+ private:
+  const Flags& flags_;
+  Engine& engine_;
+  const ChatTemplate template_;
+  const Sampling sampling_;
+  std::vector<ChatMessage> history_;
+};
+
+}  // namespace
+
+int chat(const Flags& flags) {
+  Conversation conversation(flags, open_engine(flags.engine));
+  LineReader reader;
+  if (reader.is_terminal()) note("Ctrl-C stops a reply, /clear starts a new chat, Ctrl-D leaves");
+
+  for (auto message = flags.prompt ? flags.prompt : reader.read(); message;
+       message = reader.read()) {
+    if (message->empty()) continue;
+    if (reader.is_terminal() && *message == "/clear") {
+      conversation.clear();
+      continue;
+    }
+    Request request;
+    try {
+      request = conversation.ask(*message);
+    } catch (const Error& error) {
+      // A person can try again; a script must not go on as if it had been answered.
+      if (!reader.is_terminal()) throw;
+      print_error(error.what());
+      continue;
+    }
+    conversation.answer(*message, std::move(request));
+  }
+  return 0;
+}
+
+}  // namespace llamarada::cli

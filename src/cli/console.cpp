@@ -1,0 +1,111 @@
+#include "src/cli/console.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "src/base/error.h"
+#include "src/base/plain_text.h"
+
+namespace llamarada::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool write_all(int descriptor, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t n_written = write(descriptor, text.data(), text.size());
+    if (n_written < 0 && errno != EINTR) return false;
+    text.remove_prefix(std::max<ssize_t>(n_written, 0));
+  }
+  return true;
+}
+
+// What is on the screen, of which a process has one.
+struct Screen {
+  const bool has_stdout = isatty(STDOUT_FILENO) != 0, has_stderr = isatty(STDERR_FILENO) != 0;
+  std::mutex mutex;
+  bool mid_line = false;
+  bool in_progress = false, has_bar = false;
+  std::chrono::steady_clock::time_point next_draw;
+
+  // Replaces the line below the cursor: make room for it, save the cursor, write, and restore.
+  static void draw_below(const std::string& line) {
+    write_all(STDERR_FILENO, "\033D\033M\0337\033D\r" + line + "\033[K\0338");
+  }
+
+  void end_progress() {
+    if (has_bar) draw_below("");
+    in_progress = has_bar = false;
+  }
+};
+
+Screen screen;
+
+}  // namespace
+
+std::string read_input(const std::string& path) {
+  // Far beyond any context, and soon reached by an endless stream.
+  constexpr size_t kMaxBytes = size_t{256} << 20;
+  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  std::string bytes;
+  std::array<char, 1 << 16> block{};
+  ssize_t n_read = -1;
+  while (descriptor >= 0 && bytes.size() <= kMaxBytes &&
+         (n_read = read(descriptor, block.data(), block.size())) > 0) {
+    bytes.append(block.data(), n_read);
+  }
+  if (n_read < 0) fail("cannot read {}: {}; check the path", path, std::strerror(errno));
+  close(descriptor);
+  if (n_read > 0) fail("{} holds more than {} MB; give a shorter text", path, kMaxBytes >> 20);
+  return plain_text(bytes, path);
+}
+
+void print(std::string_view text) {
+  if (text.empty()) return;
+  const std::scoped_lock lock(screen.mutex);
+  screen.end_progress();
+  screen.mid_line = screen.has_stdout && text.back() != '\n';
+  if (!write_all(STDOUT_FILENO, text)) {
+    fail("cannot write the output: {}; make room or send it elsewhere", std::strerror(errno));
+  }
+}
+
+void print_note(std::string_view line) {
+  const std::scoped_lock lock(screen.mutex);
+  screen.end_progress();
+  const bool break_line = std::exchange(screen.mid_line, false) && screen.has_stderr;
+  write_all(STDERR_FILENO, formatted("{}{}\n", break_line ? "\n" : "", line));
+}
+
+void print_error(std::string_view message) {
+  // A message may quote a stranger's file, which must not add lines or steer the terminal.
+  std::string line(message);
+  std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
+  note("error: {}", line);
+}
+
+void show_progress(const std::string& label, uint64_t done, uint64_t total) {
+  if (!screen.has_stderr) return;
+  const std::scoped_lock lock(screen.mutex);
+  if (done >= total) return screen.end_progress();
+  const auto now = std::chrono::steady_clock::now();
+  if (!std::exchange(screen.in_progress, true)) screen.next_draw = now + 100ms;
+  if (now < screen.next_draw) return;
+  screen.next_draw = now + 50ms;
+  screen.has_bar = true;
+
+  constexpr int kWidth = 30;
+  const double share = static_cast<double>(done) / static_cast<double>(total);
+  const std::string filled(static_cast<size_t>(share * kWidth), '#');
+  Screen::draw_below(formatted("{:.40} [{:<{}}] {:3.0f}%", label, filled, kWidth, share * 100));
+}
+
+}  // namespace llamarada::cli

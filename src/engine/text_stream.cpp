@@ -1,0 +1,49 @@
+#include "src/engine/text_stream.h"
+
+#include <memory>
+#include <utility>
+
+#include "src/text/decoder.h"
+#include "src/text/stop_matcher.h"
+
+namespace llamarada {
+namespace {
+
+class Streamer {
+ public:
+  Streamer(const Tokenizer& tokenizer, TextStream stream)
+      : decoder_(tokenizer, stream.starts_text),
+        stops_(stream.stops),
+        on_text_(std::move(stream.on_text)) {}
+
+  bool push(Token token) {
+    show(stops_.push(decoder_.push(token)));
+    return !stops_.stopped();
+  }
+
+  void flush() {
+    if (!stops_.stopped()) show(stops_.push(decoder_.flush()));
+    if (!stops_.stopped()) show(stops_.flush());
+  }
+
+ private:
+  void show(std::string_view text) const {
+    if (!text.empty()) on_text_(text);
+  }
+
+  StreamDecoder decoder_;
+  StopMatcher stops_;
+  std::function<void(std::string_view)> on_text_;
+};
+
+}  // namespace
+
+void stream_text(Request& request, const Tokenizer& tokenizer, TextStream stream) {
+  const auto streamer = std::make_shared<Streamer>(tokenizer, std::move(stream));
+  request.on_token = [streamer, before = std::move(request.on_token)](Token token) {
+    return (!before || before(token)) && streamer->push(token);
+  };
+  request.on_last = [streamer] { streamer->flush(); };
+}
+
+}  // namespace llamarada

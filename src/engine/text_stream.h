@@ -1,0 +1,24 @@
+// A reply as text.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "src/engine/request.h"
+#include "src/text/tokenizer.h"
+
+namespace llamarada {
+
+struct TextStream {
+  std::vector<std::string> stops = {};  // the reply ends before the first of these, as kStopped
+  bool starts_text = true;              // false: the reply continues the prompt's text
+  std::function<void(std::string_view)> on_text;  // whole UTF-8, never empty
+};
+
+// Has `request` decode its reply into `stream`, after its own on_token. Takes the place of its
+// on_last. The tokenizer must outlive the request.
+void stream_text(Request& request, const Tokenizer& tokenizer, TextStream stream);
+
+}  // namespace llamarada
