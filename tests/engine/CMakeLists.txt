@@ -1,0 +1,1 @@
+llamarada_test(engine llamarada_engine)
