@@ -35,8 +35,10 @@ void check_long_rope(const Config& config, bool long_rope) {
 
 int check_options(const Config& config, const BackendOptions& options) {
   if (options.context > config.max_context) {
-    fail("a context of {} is more than the model's {}; use --context {} or less", options.context,
-         config.max_context, config.max_context);
+    fail(
+        "a context of {} is more than the model's {}; ask for less, or correct the file's figure "
+        "with --model-context",
+        options.context, config.max_context);
   }
   check_range("the context", options.context, 0, config.max_context);
   check_range("the number of sequences", options.n_slots, 1, kMaxDecodeRows);

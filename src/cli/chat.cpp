@@ -47,7 +47,7 @@ class Conversation {
   }
 
   void answer(const std::string& message, Request request) {
-    Reply reply = print_reply(flags_, engine_, std::move(request), true);
+    Reply reply = print_reply(flags_, engine_, std::move(request), "");
     history_.push_back({"user", message});
     history_.push_back({"assistant", std::move(reply.text)});
   }

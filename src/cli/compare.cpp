@@ -14,31 +14,29 @@
 namespace llamarada::cli {
 namespace {
 
-// On the worst row's relative error, |tested - reference| / |reference| in the Euclidean norm.
-// bfloat16 rounds each activation, key and value by up to 2^-9, and so does 8-bit KV by about 2^-8;
-// a deep model compounds that to about a hundredth, while a fault shows as tenths.
+// On the relative error: the largest difference over the largest logit. For scale, transformers'
+// own bfloat16 run of SmolLM2-135M is 0.03 from its float32 run, on 96 tokens of WikiText.
 constexpr double kFloat32Tolerance = 1e-4, kNarrowTolerance = 5e-2;
 
 // A model without a tokenizer can be compared too, on a prompt of arbitrary ids.
 constexpr int kArbitraryPromptTokens = 24;
 
+// Logits are finite here, or their request would have failed.
 struct Difference {
   int n_rows = 0, n_same_top = 0;
-  double max_relative = 0, sum_relative = 0, max_absolute = 0, max_kl = 0, sum_kl = 0;
+  double max_gap = 0, max_logit = 0, max_kl = 0, sum_kl = 0;
+
+  double relative_error() const { return max_gap == 0 ? 0 : max_gap / max_logit; }
 
   void add(std::span<const float> reference, std::span<const float> tested) {
     const double reference_total = log_sum_exp(reference), tested_total = log_sum_exp(tested);
-    double error = 0, norm = 0, kl = 0;
+    double kl = 0;
     for (size_t i = 0; i < reference.size(); ++i) {
       const double expected = reference[i], gap = tested[i] - expected;
-      error += gap * gap;
-      norm += expected * expected;
-      max_absolute = std::max(max_absolute, std::abs(gap));
+      max_gap = std::max(max_gap, std::abs(gap));
+      max_logit = std::max(max_logit, std::abs(expected));
       kl += std::exp(expected - reference_total) * (tested_total - reference_total - gap);
     }
-    const double relative = error == 0 ? 0 : std::sqrt(error / norm);
-    if (!(relative <= max_relative) && !std::isnan(max_relative)) max_relative = relative;
-    sum_relative += relative;
     max_kl = std::max(max_kl, kl);
     sum_kl += kl;
     ++n_rows;
@@ -108,9 +106,8 @@ int compare(const Flags& flags) {
       .text("reference", reference.info().device)
       .number("prompt_tokens", request.prompt.size())
       .number("positions", n_rows)
-      .number("max_relative_logit_error", difference.max_relative)
-      .number("mean_relative_logit_error", difference.sum_relative / n_rows)
-      .number("max_absolute_logit_error", difference.max_absolute)
+      .number("relative_logit_error", difference.relative_error())
+      .number("absolute_logit_error", difference.max_gap)
       .number("max_kl_divergence", difference.max_kl)
       .number("mean_kl_divergence", difference.sum_kl / n_rows)
       .number("top1_agreement", difference.n_same_top / n_rows)
@@ -119,11 +116,11 @@ int compare(const Flags& flags) {
       .number("speed_up", speed.decode_tok_s / reference_speed.decode_tok_s)
       .number("tolerance", tolerance)
       .print(flags.json);
-  if (!(difference.max_relative <= tolerance)) {
-    fail(
-        "the logits differ by {:.3g}, past the tolerance of {}; use --device cpu and report the "
-        "model",
-        difference.max_relative, tolerance);
+  if (!(difference.relative_error() <= tolerance)) {
+    fail("the logits differ by {:.3g}, past the tolerance of {}; {}", difference.relative_error(),
+         tolerance,
+         flags.engine.backend.kv == KvType::kQ8 ? "run this model without --kv q8"
+                                                : "use --device cpu, and report the model");
   }
   return 0;
 }

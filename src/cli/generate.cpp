@@ -12,10 +12,7 @@ int generate(const Flags& flags) {
   Engine& engine = open_engine(flags.engine);
   Request request = reply_request(flags, engine, prompt_tokens(flags, engine.tokenizer()));
   request.sampling = announce_sampling(flags, engine);
-
-  const std::string prompt = flags.prompt.value_or("");
-  print(prompt);
-  const Reply reply = print_reply(flags, engine, std::move(request), prompt.empty());
+  const Reply reply = print_reply(flags, engine, std::move(request), flags.prompt.value_or(""));
   return reply.outcome.finish == Finish::kCancelled ? kInterruptedStatus : 0;
 }
 

@@ -98,7 +98,7 @@ Request reply_request(const Flags& flags, const Engine& engine, std::vector<Toke
   return request;
 }
 
-Reply print_reply(const Flags& flags, Engine& engine, Request request, bool starts_text) {
+Reply print_reply(const Flags& flags, Engine& engine, Request request, std::string_view continued) {
   Reply reply;
   const Interrupt interrupt;
   request.cancel = &interrupt.pressed();
@@ -109,7 +109,8 @@ Reply print_reply(const Flags& flags, Engine& engine, Request request, bool star
     print(text);
     reply.text += text;
   };
-  stream_text(request, engine.tokenizer(), {flags.stops, starts_text, on_text});
+  stream_text(request, engine.tokenizer(), {flags.stops, continued.empty(), on_text});
+  print(continued);
   reply.outcome = engine.run(std::move(request));
   print("\n");
   note_limit(flags, engine, reply.outcome);

@@ -30,8 +30,8 @@ struct Reply {
   Outcome outcome;
 };
 
-// Streams the reply and a newline to stdout until it ends or Ctrl-C is pressed, then tells stderr
-// the speed and any limit that was reached.
-Reply print_reply(const Flags& flags, Engine& engine, Request request, bool starts_text);
+// Prints the text that the reply continues, the reply until it ends or Ctrl-C is pressed, and a
+// newline. Then tells stderr the speed and any limit that was reached.
+Reply print_reply(const Flags& flags, Engine& engine, Request request, std::string_view continued);
 
 }  // namespace llamarada::cli

@@ -46,12 +46,6 @@ Engine::Engine(const EngineOptions& options) : chat_template_(options.source.cha
   checkpoint_ = load_checkpoint(path, options.checkpoint);
   Config& config = checkpoint_.model.config;
   config.max_context = options.model_context.value_or(config.max_context);
-  if (options.backend.context > config.max_context) {
-    fail(
-        "a context of {} positions is needed and the model has {}; ask for fewer, or correct the "
-        "file's figure with --model-context",
-        options.backend.context, config.max_context);
-  }
 
   // The back end must know the vocabulary's size, but not wait for the tokenizer's tables.
   n_tokens_ = config.vocab_size;

@@ -109,13 +109,13 @@ void Scheduler::admit() {
   }
 }
 
-// Whether a running sequence is about to compute a page or more of this one's prompt.
+// Whether a running sequence is about to compute more of a prefix that this one could reuse.
 bool Scheduler::prefix_is_coming(const Sequence& sequence) const {
   if (sequence.request.reuse == Reuse::kNothing || !sequence.saved.empty()) return false;
   return std::ranges::any_of(running_, [&](const Sequence& other) {
-    const int end = other.n_cached + kPageSize;
-    return other.request.reuse != Reuse::kNothing && other.long_rope == sequence.long_rope &&
-           end < std::min(other.size(), sequence.size()) &&
+    if (other.is_prefilled() || other.request.reuse == Reuse::kNothing) return false;
+    const int end = std::min(other.n_cached + kPageSize, other.size() - 1);
+    return end >= kPageSize && end < sequence.size() && other.long_rope == sequence.long_rope &&
            std::equal(other.tokens.begin(), other.tokens.begin() + end, sequence.tokens.begin());
   });
 }

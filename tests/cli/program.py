@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 PROGRAM = Path(__file__).resolve().parents[2] / "run"
-PATIENCE = 120  # seconds; only a hang comes near it
+PATIENCE = 60  # seconds; only a hang comes near it
 BOS, EOS = 1, 2
 
 

@@ -36,8 +36,8 @@ def test_help_and_version_exit_with_zero():
         ["--batch", "1,,2"],
         ["--batch", "65"],
         ["--frobnicate"],
-        ["-i"],
-        ["-i", "a", "-f", "-"],
+        ["--prompt"],
+        ["--prompt", "a", "-f", "-"],
     ],
     ids=" ".join,
 )

@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 
+import numpy as np
 import pytest
 from program import byte_ids, refusal, run, write_bigram_model
 
@@ -48,7 +49,7 @@ def test_bench_samples_and_picks_a_context_for_its_case(stories):
 def test_compare_holds_float32_to_its_tolerance(device, stories):
     [report] = reports(stories, *device, "-m", "compare", "-i", "One day, " * 30, "-s", 1)
     assert (report["positions"], report["tolerance"]) == (64, 1e-4)
-    assert report["max_relative_logit_error"] <= 1e-4
+    assert report["relative_logit_error"] <= 1e-4
     assert report["max_kl_divergence"] < 1e-6
     assert report["top1_agreement"] == 1
     speed_up = report["decode_tok_s"] / report["reference_decode_tok_s"]
@@ -58,7 +59,17 @@ def test_compare_holds_float32_to_its_tolerance(device, stories):
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_compare_holds_bf16_to_the_wider_tolerance(device, stories):
     [report] = reports(stories, *device, "-m", "compare", "--weights", "bf16", "-s", 1)
-    assert 0 < report["max_relative_logit_error"] <= report["tolerance"] == 0.05
+    assert 0 < report["relative_logit_error"] <= report["tolerance"] == 0.05
+
+
+def test_compare_fails_past_its_tolerance(stories, new_model):
+    # Queries 50 times as large make attention hang on the last bits of the keys.
+    weights = np.fromfile(stories, np.float32)
+    wq = 7 + 512 * 64 + 5 * 64
+    weights[wq : wq + 5 * 64 * 64] *= 50
+    weights.tofile(new_model)
+    line = refusal(new_model, *CPU, "-m", "compare", "--kv", "q8", "-s", 1)
+    assert "past the tolerance of 0.05; run this model without --kv q8" in line
 
 
 def test_perplexity_scores_the_second_half_of_each_window(device, new_model):

@@ -263,10 +263,11 @@ TEST(Failure, OfTheDeviceEndsWhatRunsAndLeavesTheSchedulerUsable) {
 }
 
 TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
+  int64_t n_pauses = 0;
   for (int round = 0; round < 8; ++round) {
-    FakeHarness h({.context = 330,
+    FakeHarness h({.context = 400,
                    .n_slots = 6,
-                   .n_pages = 6 + round,
+                   .n_pages = 7 + round,
                    .max_chunk = 48,
                    .max_in_flight = 1 + round % 4,
                    .long_rope_after = round % 2 * 150});
@@ -274,7 +275,7 @@ TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
     std::vector<int> limits;
     for (int i = 0; i < 60; ++i) {
-      limits.push_back(below(130));
+      limits.push_back(below(200));
       h.submit({.prompt = joined(prompt_of(1 + below(160), below(3)), prompt_of(below(40), i)),
                 .sampling = {.seed = random() % 2},
                 .max_tokens = limits.back(),
@@ -290,8 +291,9 @@ TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
                       : h.got(record, limits[i]))
           << "round " << round << ", request " << i;
     }
-    EXPECT_GT(h.scheduler.load().n_pauses, 0);
+    n_pauses += h.scheduler.load().n_pauses;
   }
+  EXPECT_GT(n_pauses, 20);
 }
 
 }  // namespace
