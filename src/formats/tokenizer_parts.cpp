@@ -112,6 +112,11 @@ void add_token(Vocabulary& vocabulary, AddedToken token, bool control) {
     const bool has_markers = vocabulary.alphabet == Alphabet::kCharacters;
     piece.text = has_markers ? with_plain_spaces(token.text) : token.text;
   }
+  // SentencePiece looks for its own in normalised text, where Gemma's `▁▁` is two spaces.
+  if (vocabulary.alphabet == Alphabet::kCharacters && !vocabulary.merges &&
+      vocabulary.space_prefix == SpacePrefix::kNone) {
+    token.normalized = true;
+  }
   vocabulary.added_tokens.push_back(std::move(token));
 }
 

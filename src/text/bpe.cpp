@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <string>
 
 #include "src/base/error.h"
@@ -11,6 +12,13 @@ namespace llamarada {
 namespace {
 
 uint32_t hash_of(std::string_view text) { return std::hash<std::string_view>{}(text); }
+
+// Falls as the score rises. A float's bits order its magnitude.
+uint32_t order_of(float score) {
+  constexpr uint32_t kZero = 1U << 31;
+  const auto magnitude = std::bit_cast<uint32_t>(std::abs(score));
+  return score > 0 ? kZero - magnitude : kZero + magnitude;
+}
 
 }  // namespace
 
@@ -53,17 +61,17 @@ size_t MergeTable::slot_of(std::string_view text) const {
   }
 }
 
-std::optional<MergeTable::Joined> MergeTable::join(std::string_view text,
-                                                   uint32_t left_size) const {
+MergeTable::Joined MergeTable::join(std::string_view text, uint32_t left_size) const {
   const Token token = find(text);
-  if (token == kNone) return std::nullopt;
-  if (!vocabulary_.merges) return Joined{.token = token, .cost = -vocabulary_.pieces[token].score};
+  if (token == kNone) return {};
+  if (!vocabulary_.merges)
+    return {.token = token, .order = order_of(vocabulary_.pieces[token].score)};
   for (int32_t rank = first_recipe_[token]; rank != kNone; rank = recipes_[rank].next) {
     if (recipes_[rank].left_size == left_size) {
-      return Joined{.token = token, .cost = static_cast<float>(rank)};
+      return {.token = token, .order = static_cast<uint32_t>(rank)};
     }
   }
-  return std::nullopt;
+  return {};
 }
 
 void WordEncoder::encode(std::string_view word) {
@@ -98,34 +106,32 @@ uint32_t WordEncoder::symbol_size(std::string_view text) const {
   return vocabulary_.alphabet == Alphabet::kBytes ? 1 : first_character(text).size;
 }
 
-bool WordEncoder::later(const Candidate& a, const Candidate& b) {
-  return a.cost != b.cost ? a.cost > b.cost : a.start > b.start;
-}
-
 void WordEncoder::merge(std::string_view run) {
   symbols_.resize(std::max(symbols_.size(), run.size()));
   for (uint32_t start = 0, previous = 0; start < run.size();) {
     const uint32_t end = start + symbol_size(run.substr(start));
-    symbols_[start] = {.previous = previous, .end = end, .token = MergeTable::kNone};
+    symbols_[start] = {
+        .previous = previous, .end = end, .token = MergeTable::kNone, .with_next = {}};
     if (start > 0) propose(run, previous);
     previous = start;
     start = end;
   }
 
-  while (!candidates_.empty()) {
-    std::ranges::pop_heap(candidates_, later);
-    const Candidate best = candidates_.back();
-    candidates_.pop_back();
-    Symbol& left = symbols_[best.start];
-    const bool stale = left.end == 0 || left.end >= best.end || symbols_[left.end].end != best.end;
-    if (stale) continue;
-    symbols_[left.end].end = 0;
-    left.end = best.end;
-    left.token = best.token;
-    if (best.start > 0) propose(run, left.previous);
-    if (best.end < run.size()) {
-      symbols_[best.end].previous = best.start;
-      propose(run, best.start);
+  while (!queue_.empty()) {
+    const auto order = static_cast<uint32_t>(queue_.top() >> 32);
+    const auto start = static_cast<uint32_t>(queue_.top());
+    queue_.pop();
+    Symbol& left = symbols_[start];
+    // Either side may have merged elsewhere since this was queued.
+    if (left.with_next.token == MergeTable::kNone || left.with_next.order != order) continue;
+    Symbol& right = symbols_[left.end];
+    left.token = left.with_next.token;
+    left.end = right.end;
+    left.with_next = right.with_next = {};
+    if (start > 0) propose(run, left.previous);
+    if (left.end < run.size()) {
+      symbols_[left.end].previous = start;
+      propose(run, start);
     }
   }
 
@@ -143,12 +149,10 @@ void WordEncoder::merge(std::string_view run) {
 
 // Queues the merge of the symbol at `start` with the next.
 void WordEncoder::propose(std::string_view run, uint32_t start) {
-  const uint32_t middle = symbols_[start].end;
-  const uint32_t end = symbols_[middle].end;
-  if (const auto joined = table_.join(run.substr(start, end - start), middle - start)) {
-    candidates_.push_back(
-        {.cost = joined->cost, .start = start, .end = end, .token = joined->token});
-    std::ranges::push_heap(candidates_, later);
+  Symbol& left = symbols_[start];
+  left.with_next = table_.join(run.substr(start, symbols_[left.end].end - start), left.end - start);
+  if (left.with_next.token != MergeTable::kNone) {
+    queue_.push(uint64_t{left.with_next.order} << 32 | start);
   }
 }
 

@@ -4,7 +4,8 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
-#include <optional>
+#include <functional>
+#include <queue>
 #include <string_view>
 #include <vector>
 
@@ -19,14 +20,14 @@ class MergeTable {
   static constexpr Token kNone = -1;
 
   struct Joined {
-    Token token;
-    float cost;  // the lowest merges first
+    Token token = kNone;
+    uint32_t order = 0;  // the lowest merges first
   };
 
   explicit MergeTable(const Vocabulary& vocabulary);  // keeps a reference
 
   Token find(std::string_view text) const { return slots_[slot_of(text)].token; }
-  std::optional<Joined> join(std::string_view text, uint32_t left_size) const;
+  Joined join(std::string_view text, uint32_t left_size) const;
   Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
 
   // False if no piece holds these bytes side by side, so that no merge crosses between them.
@@ -69,17 +70,11 @@ class WordEncoder {
   // A stretch of the run that is one token so far; stored at the offset of its first byte.
   struct Symbol {
     uint32_t previous;
-    uint32_t end;  // 0 once it is merged into the one before
-    Token token;
-  };
-  struct Candidate {
-    float cost;
-    uint32_t start;
     uint32_t end;
-    Token token;
+    Token token;                   // none until it has merged
+    MergeTable::Joined with_next;  // none once it is merged into the one before
   };
 
-  static bool later(const Candidate& a, const Candidate& b);
   uint32_t symbol_size(std::string_view text) const;
   void merge(std::string_view run);
   void propose(std::string_view run, uint32_t start);
@@ -89,7 +84,8 @@ class WordEncoder {
   const MergeTable& table_;
   std::vector<Token>& tokens_;
   std::vector<Symbol> symbols_;
-  std::vector<Candidate> candidates_;  // a heap
+  // Merges to try, as order << 32 | start, so that the leftmost wins a tie.
+  std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> queue_;
 };
 
 }  // namespace llamarada

@@ -7,6 +7,7 @@ import json
 import struct
 
 import gguf
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -141,7 +142,24 @@ def write_gguf(path, tokenizer, pre_tokenizer, model="gpt2"):
     merges = json.loads(tokenizer.to_str())["model"]["merges"]
     writer.add_token_merges([" ".join(pair) for pair in merges])
     writer.add_add_bos_token(False)
+    return finish(writer)
+
+
+def write_sentencepiece_gguf(path, model):
+    """As the converter writes Gemma's: no space in front, and plain spaces in added tokens."""
+    pieces = ModelProto.FromString(model).pieces
+    added = gguf.TokenType.USER_DEFINED
+    writer = gguf.GGUFWriter(path, "gemma3")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list([p.piece.replace("▁", " ") if p.type == added else p.piece for p in pieces])
+    writer.add_token_types([piece.type for piece in pieces])
+    writer.add_token_scores([piece.score for piece in pieces])
+    writer.add_add_space_prefix(False)
+    return finish(writer)
+
+
+def finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
-    return path
+    return writer.path

@@ -1,6 +1,7 @@
 """Token ids against Hugging Face's tokenizers and SentencePiece, on seeded random Unicode text."""
 
 import functools
+import io
 import lzma
 import random
 import subprocess
@@ -9,7 +10,7 @@ import unicodedata
 
 import pytest
 import sentencepiece
-from reference_tokenizers import FAMILIES, write_gguf
+from reference_tokenizers import FAMILIES, write_gguf, write_sentencepiece_gguf
 from tokenizers import Tokenizer, normalizers
 
 FRAGMENTS = [
@@ -27,17 +28,14 @@ FRAGMENTS = [
 def characters():
     """Those whose properties the libraries on both sides know alike.
 
-    PCRE2 10.42 has Unicode 14; Hugging Face's normaliser has the marks of Unicode 9.
+    PCRE2 10.42 has Unicode 14; Hugging Face's normaliser has fewer combining marks.
     """
     nfd = normalizers.NFD()
 
+    database = unicodedata if unicodedata.unidata_version == "14.0.0" else unicodedata.ucd_3_2_0
+
     def is_known(character):
-        if (
-            unicodedata.ucd_3_2_0.category(character) == "Cn"
-            and unicodedata.unidata_version > "14.0.0"
-        ):
-            return False
-        if unicodedata.category(character) in ("Cn", "Cs", "Co"):
+        if database.category(character) in ("Cn", "Cs", "Co"):
             return False
         probe = f"a\u0345{character}\u0334"
         return nfd.normalize_str(probe) == unicodedata.normalize("NFD", probe)
@@ -124,14 +122,57 @@ def test_llama3_bin(data, encode):
     assert_same_ids(encode, data("tokenizers/llama3/tokenizer.bin"), FAMILIES["llama3"](data))
 
 
+def assert_same_pieces(encode, path, model):
+    reference = sentencepiece.SentencePieceProcessor(model_proto=model)
+    for text, ids in zip(random_texts(), encode(path, random_texts(), "plain"), strict=True):
+        assert ids == reference.encode(text), text
+
+
 @pytest.mark.parametrize(
     "name", ["llama2/tokenizer.bin", "llama2/tokenizer.model", "gguf/ggml-vocab-llama-spm.gguf"]
 )
 def test_scored_pieces(name, data, encode):
-    reference = sentencepiece.SentencePieceProcessor(str(data("tokenizers/llama2/tokenizer.model")))
-    found = encode(data(f"tokenizers/{name}"), random_texts(), "plain")
-    for text, ids in zip(random_texts(), found, strict=True):
-        assert ids == reference.encode(text), text
+    model = data("tokenizers/llama2/tokenizer.model").read_bytes()
+    assert_same_pieces(encode, data(f"tokenizers/{name}"), model)
+
+
+def train(data_folder, **settings):
+    """A small SentencePiece model, by default with Gemma's settings."""
+    model = io.BytesIO()
+    gemma = {
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "add_dummy_prefix": False,
+        "remove_extra_whitespaces": False,
+        "normalization_rule_name": "identity",
+        "user_defined_symbols": ["\n", "\n\n", "▁▁", "▁▁▁", "<think>"],
+    }
+    text = data_folder / "text" / "tinystories-train-head.txt"
+    sentencepiece.SentencePieceTrainer.train(
+        input=str(text), model_writer=model, vocab_size=800, minloglevel=2, **gemma | settings
+    )
+    return model.getvalue()
+
+
+def test_user_defined_pieces(data_folder, encode, tmp_path):
+    model = train(data_folder)
+    (tmp_path / "tokenizer.model").write_bytes(model)
+    assert_same_pieces(encode, tmp_path, model)
+    assert_same_pieces(encode, write_sentencepiece_gguf(tmp_path / "a.gguf", model), model)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "named"),
+    [
+        ("model_type", "unigram", "Unigram"),
+        ("normalization_rule_name", "nmt_nfkc", "precompiled_charsmap"),
+        ("remove_extra_whitespaces", True, "remove_extra_whitespaces"),
+    ],
+)
+def test_other_sentencepiece_models_are_named(setting, value, named, data_folder, encode, tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(train(data_folder, **{setting: value}))
+    with pytest.raises(ValueError, match=f"{named}, which is not supported"):
+        encode(tmp_path, [], "plain")
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,19 @@ TEST(Tokenizer, TakesMegabyteWords) {
   }
 }
 
+TEST(Tokenizer, MergesTheHighestScoreAndOnATieTheLeftmost) {
+  const auto encode = [](float ab, float bc) {
+    Vocabulary vocabulary;
+    vocabulary.pieces = {{"a"}, {"b"}, {"c"}, {"ab", ab}, {"bc", bc}};
+    return Tokenizer(vocabulary).encode("abc");
+  };
+  for (const auto& [low, high] : {std::pair(-2.F, -1.F), {-1.F, 0.F}, {-1e9F, 1.F}, {1.F, 2.F}}) {
+    EXPECT_THAT(encode(high, low), ElementsAre(3, 2));
+    EXPECT_THAT(encode(low, high), ElementsAre(0, 4));
+  }
+  EXPECT_THAT(encode(-0.F, 0.F), ElementsAre(3, 2));
+}
+
 TEST(Nfc, OrdersAndComposesMarks) {
   EXPECT_EQ(to_nfc("a\u0301\u0323"), "\u1EA1\u0301");
   EXPECT_EQ(to_nfc("\u1100\u1161\u11A8\uAC00\u11A7"), "\uAC01\uAC00\u11A7");
