@@ -18,26 +18,26 @@ constexpr std::array<std::string_view, 8> kEndNames = {
     "</s>",       "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
     "<|eom_id|>", "<|im_end|>",    "<|end|>",         "<end_of_turn>"};
 
+// Checks the id of a BOS or an end token, and hides it if the file left it a plain added token.
+void mark_structural(Vocabulary& vocabulary, Token id) {
+  if (id < 0 || id >= std::ssize(vocabulary.pieces)) {
+    fail_damaged_tokenizer(
+        formatted("it names token {}, but has {}", id, vocabulary.pieces.size()));
+  }
+  PieceKind& kind = vocabulary.pieces[id].kind;
+  if (kind == PieceKind::kUnmerged) kind = PieceKind::kControl;
+}
+
 void settle_end_tokens(Vocabulary& vocabulary) {
   std::vector<Token>& ends = vocabulary.end_tokens;
-  // BOS opens another text, which is how llama2.c's story models end theirs.
-  for (const std::optional<Token>& token : {vocabulary.bos, vocabulary.eos}) {
-    if (token) ends.push_back(*token);
-  }
+  if (vocabulary.eos) ends.push_back(*vocabulary.eos);
   for (const AddedToken& token : vocabulary.added_tokens) {
     const bool control = vocabulary.pieces[token.id].kind == PieceKind::kControl;
     if (control && std::ranges::count(kEndNames, token.text) > 0) ends.push_back(token.id);
   }
   std::ranges::sort(ends);
   ends.erase(std::ranges::unique(ends).begin(), ends.end());
-  for (const Token id : ends) {
-    if (id < 0 || id >= std::ssize(vocabulary.pieces)) {
-      fail_damaged_tokenizer(
-          formatted("it names token {}, but has {}", id, vocabulary.pieces.size()));
-    }
-    PieceKind& kind = vocabulary.pieces[id].kind;
-    if (kind == PieceKind::kUnmerged) kind = PieceKind::kControl;
-  }
+  for (const Token id : ends) mark_structural(vocabulary, id);
 }
 
 // A settings file repeats added tokens, and has the last word.
@@ -52,8 +52,11 @@ Vocabulary checked(const fs::path& path, const Read& read) {
   try {
     Vocabulary vocabulary = read();
     if (vocabulary.pieces.empty()) fail_damaged_tokenizer("it has no tokens");
-    if (vocabulary.add_bos && !vocabulary.bos)
+    if (vocabulary.bos) {
+      mark_structural(vocabulary, *vocabulary.bos);
+    } else if (vocabulary.add_bos) {
       fail_damaged_tokenizer("it adds a BOS, but has none");
+    }
     settle_end_tokens(vocabulary);
     return vocabulary;
   } catch (const TokenizerFault& fault) {

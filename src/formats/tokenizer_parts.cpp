@@ -124,8 +124,10 @@ void append_merge(Vocabulary& vocabulary, std::string_view left, std::string_vie
   Merge merge;
   const bool left_spelled = append_bytes(left, vocabulary.alphabet, merge.text);
   merge.left_size = merge.text.size();
-  if (!left_spelled || !append_bytes(right, vocabulary.alphabet, merge.text))
-    return;  // never applies
+  if (!left_spelled || !append_bytes(right, vocabulary.alphabet, merge.text)) {
+    if (vocabulary.alphabet == Alphabet::kCharacters) return;  // no text keeps a plain space
+    fail_damaged_tokenizer("a merge is not spelled in bytes");
+  }
   if (!vocabulary.merges) vocabulary.merges.emplace();
   vocabulary.merges->push_back(std::move(merge));
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <string>
+#include <unordered_set>
 
 #include "src/base/error.h"
 #include "src/text/unicode.h"
@@ -28,12 +29,19 @@ MergeTable::MergeTable(const Vocabulary& vocabulary)
   for (Token token = 0; token < std::ssize(vocabulary.pieces); ++token) index_piece(token);
   if (!vocabulary.merges) return;
 
+  std::unordered_set<std::string> never_merged;
+  for (const Piece& piece : vocabulary.pieces) {
+    if (piece.kind != PieceKind::kNormal) never_merged.insert(with_plain_spaces(piece.text));
+  }
   first_recipe_.assign(vocabulary.pieces.size(), kNone);
   recipes_.resize(vocabulary.merges->size());
   for (int32_t rank = 0; rank < std::ssize(recipes_); ++rank) {
     const Merge& merge = (*vocabulary.merges)[rank];
     const Token token = find(merge.text);
-    if (token == kNone) continue;  // it would spell a control token
+    if (token == kNone) {
+      if (never_merged.contains(merge.text)) continue;
+      fail("the tokenizer is damaged (merge {} makes no token); download it again", rank);
+    }
     recipes_[rank] = {.left_size = merge.left_size, .next = first_recipe_[token]};
     first_recipe_[token] = rank;
   }

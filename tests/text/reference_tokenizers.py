@@ -7,7 +7,7 @@ import json
 import struct
 
 import gguf
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -145,15 +145,23 @@ def write_gguf(path, tokenizer, pre_tokenizer, model="gpt2"):
     return finish(writer)
 
 
-def write_sentencepiece_gguf(path, model):
+def write_sentencepiece_gguf(path, model, added):
     """As the converter writes Gemma's: no space in front, and plain spaces in added tokens."""
-    pieces = ModelProto.FromString(model).pieces
-    added = gguf.TokenType.USER_DEFINED
+    processor = SentencePieceProcessor(model_proto=model)
+    pieces = processor.id_to_piece(list(range(len(processor))))
+    kinds = {
+        gguf.TokenType.UNKNOWN: processor.is_unknown,
+        gguf.TokenType.CONTROL: processor.is_control,
+        gguf.TokenType.BYTE: processor.is_byte,
+        gguf.TokenType.USER_DEFINED: lambda n: pieces[n] in added,
+        gguf.TokenType.NORMAL: lambda n: True,
+    }
+    ids = range(len(pieces))
     writer = gguf.GGUFWriter(path, "gemma3")
     writer.add_tokenizer_model("llama")
-    writer.add_token_list([p.piece.replace("▁", " ") if p.type == added else p.piece for p in pieces])
-    writer.add_token_types([piece.type for piece in pieces])
-    writer.add_token_scores([piece.score for piece in pieces])
+    writer.add_token_list([text.replace("▁", " ") if text in added else text for text in pieces])
+    writer.add_token_types([next(kind for kind, has in kinds.items() if has(n)) for n in ids])
+    writer.add_token_scores([processor.get_score(n) for n in ids])
     writer.add_add_space_prefix(False)
     return finish(writer)
 

@@ -13,6 +13,7 @@ import sentencepiece
 from reference_tokenizers import FAMILIES, write_gguf, write_sentencepiece_gguf
 from tokenizers import Tokenizer, normalizers
 
+USER_DEFINED = ["\n", "\n\n", "▁▁", "▁▁▁", "<think>"]
 FRAGMENTS = [
     *" \t\r\n\v\f\0\x04\x1c\x1d\x85\xa0\u180e\u2003\u2028\u200b\u3000\ufeff▁/'",
     *["  ", "   ", "\r\n", "\n\n", "▁▁", "'s", "'LL", "'ſ", "'Re", "123", "45678", "½", "٣", "Ⅷ"],
@@ -145,7 +146,7 @@ def train(data_folder, **settings):
         "add_dummy_prefix": False,
         "remove_extra_whitespaces": False,
         "normalization_rule_name": "identity",
-        "user_defined_symbols": ["\n", "\n\n", "▁▁", "▁▁▁", "<think>"],
+        "user_defined_symbols": USER_DEFINED,
     }
     text = data_folder / "text" / "tinystories-train-head.txt"
     sentencepiece.SentencePieceTrainer.train(
@@ -158,7 +159,8 @@ def test_user_defined_pieces(data_folder, encode, tmp_path):
     model = train(data_folder)
     (tmp_path / "tokenizer.model").write_bytes(model)
     assert_same_pieces(encode, tmp_path, model)
-    assert_same_pieces(encode, write_sentencepiece_gguf(tmp_path / "a.gguf", model), model)
+    converted = write_sentencepiece_gguf(tmp_path / "a.gguf", model, USER_DEFINED)
+    assert_same_pieces(encode, converted, model)
 
 
 @pytest.mark.parametrize(

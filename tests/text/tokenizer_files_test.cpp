@@ -63,6 +63,14 @@ TEST(TokenizerJson, UnflaggedTurnMarkersAreControlTokens) {
   EXPECT_THAT(tokenizer.encode_trusted("<｜User｜>"), ElementsAre(8));
 }
 
+TEST(TokenizerJson, NoMergeMakesAControlToken) {
+  const Tokenizer tokenizer = load(replaced(kSmallJson, R"("id": 6, "content": "<s>")",
+                                            R"("id": 6, "content": "<s>", "special": true},
+                                               {"id": 3, "content": "ab")"));
+  EXPECT_THAT(tokenizer.encode("ab"), ElementsAre(0, 1));
+  EXPECT_THAT(tokenizer.encode_trusted("ab"), ElementsAre(3));
+}
+
 TEST(TokenizerJson, LeavesOutCharactersWithNoTokenButRefusesStrayBytes) {
   const Tokenizer tokenizer = load(kSmallJson);
   EXPECT_THAT(tokenizer.encode("a\004b"), ElementsAre(3));
@@ -83,7 +91,7 @@ TEST(TokenizerModel, TakesTheAddedTokensBesideIt) {
       write_scratch("tuned/tokenizer.model", tokenizer_data("llama2/tokenizer.model"))
           .parent_path()));
   EXPECT_THAT(tokenizer.encode_trusted("<pad><|im_end|>"), ElementsAre(32001, 32000));
-  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(1, 2, 32000));
+  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(2, 32000));
 }
 
 TEST(TokenizerJson, SettingsOverrideThePostProcessor) {
@@ -94,7 +102,7 @@ TEST(TokenizerJson, SettingsOverrideThePostProcessor) {
     "added_tokens_decoder": {"7": {"content": "<m>"}, "10": {"content": "<e>"}}})");
   const Tokenizer tokenizer(read_vocabulary(folder));
   EXPECT_THAT(tokenizer.with_bos(tokenizer.encode_trusted("<m> <e>")), ElementsAre(7, 2, 10));
-  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(6, 10));
+  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(10));
 
   write_scratch("a földer/tokenizer_config.json", "{");
   EXPECT_THAT([&] { read_vocabulary(folder); },
@@ -125,6 +133,8 @@ TEST(TokenizerJson, NamesWhatItCannotUse) {
       {R"("ba": 5)", R"("ba": -5)", "wrong type"},
       {R"("ba": 5)", R"("ba": 4000000000)", "token id 4000000000"},
       {R"("ids": [6])", R"("ids": [60])", "names token 60"},
+      {R"("a b")", R"("b b")", "merge 0 makes no token"},
+      {R"("a b")", R"("a Ж")", "not spelled in bytes"},
       {R"("a b")", R"("ab")", "not two pieces"},
       {R"("a b")", R"(["a", "b", "a", "b"])", "not two pieces"},
       {R"("model")", R"("other")", "not a tokenizer.json"},

@@ -74,7 +74,7 @@ TEST(Tokenizer, Llama2IsTheSameFromEveryFile) {
     EXPECT_EQ(decode(tokenizer, tokenizer.encode("<0x0A></s>")), "<0x0A></s>");
     EXPECT_THAT(tokenizer.encode_trusted("<s>a</s>b"), ElementsAre(1, 263, 2, 289));
     EXPECT_THAT(tokenizer.with_bos({1, 263}), ElementsAre(1, 263));
-    EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(1, 2));
+    EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(2));
     EXPECT_EQ(tokenizer.size(), 32000);
   }
 }
@@ -104,7 +104,7 @@ TEST(Tokenizer, Llama3HasItsTrueIds) {
   EXPECT_THAT(tokenizer.encode(" Việt"), ElementsAre(101798));
   EXPECT_THAT(tokenizer.encode("\xE6\xAD"), ElementsAre(15722));
   EXPECT_THAT(tokenizer.with_bos({}), ElementsAre(128000));
-  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(128000, 128001, 128009));
+  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(128001, 128009));
 }
 
 TEST(Tokenizer, Qwen2NormalisesAndAddsNoBos) {
@@ -124,7 +124,7 @@ TEST(Tokenizer, Phi3SwallowsSpaceAfterItsMarkers) {
   expect_ggml_vectors(tokenizer, "phi-3");
   EXPECT_THAT(tokenizer.encode_trusted("<|user|>\nHello<|end|>\n<|assistant|>\n"),
               ElementsAre(32010, 15043, 32007, 32001));
-  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(1, 2, 32000, 32007));
+  EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(2, 32000, 32007));
   EXPECT_EQ(tokenizer.size(), 32011);  // the file pads its list to 32064
 }
 
