@@ -1,20 +1,30 @@
 #include "kernels/cpu/quantise.h"
 
 #include <algorithm>
-#include <array>
 
 #include "kernels/cpu/vectorise.h"
 
 namespace llamarada::cpu {
 namespace {
 
-// The nearest integer in [low, high]; `low` for NaN.
-float nearest_within(float value, float low, float high) {
-  value = value > low ? value : low;
-  return std::nearbyint(value < high ? value : high);
+// These take floats, or vectors of them.
+template <class T>
+T larger(T a, T b) {
+  return a > b ? a : b;
 }
 
-float inverse_or_zero(float value) { return value > 0 ? 1 / value : 0; }
+// The nearest integer in [low, high]; `low` for NaN.
+template <class T>
+T nearest_within(T value, float low, float high) {
+  constexpr float kNoFraction = 0x1.8p23F;  // floats near this are whole numbers
+  value = value > low ? value : low;
+  return (value < high ? value : high) + kNoFraction - kNoFraction;
+}
+
+template <class T>
+T inverse_or_zero(T value) {
+  return value > 0 ? 1 / value : 0;
+}
 
 // Sizes order like their bits, with infinity and then NaN on top.
 float largest_size(const float* weights, int count) {
@@ -26,8 +36,7 @@ float largest_size(const float* weights, int count) {
 }
 
 LLAMARADA_VECTORISED void quantise_q8_0(const float* __restrict weights, BlockQ8_0& block) {
-  const float largest = largest_size(weights, BlockQ8_0::kSize);
-  block.d = Half::nearest(std::isfinite(largest) ? largest / 127 : NAN);
+  block.d = Half::nearest(largest_size(weights, BlockQ8_0::kSize) / 127);
   const float inverse = inverse_or_zero(block.d.value());
 #pragma omp simd
   for (int i = 0; i < BlockQ8_0::kSize; ++i) {
@@ -36,129 +45,91 @@ LLAMARADA_VECTORISED void quantise_q8_0(const float* __restrict weights, BlockQ8
 }
 
 // Q4_K fits each group with a grid, weight = scale * code - min. The eight groups of a block are
-// searched side by side, one in each vector lane.
+// searched side by side, one in each lane of a vector.
 constexpr int kGroup = BlockQ4_K::kGroup, kGroups = BlockQ4_K::kSize / kGroup;
-constexpr float kTopCode = 15, kTopScaleCode = 63;
-using PerGroup = std::array<float, kGroups>;
+constexpr float kTopCode = 15, kTopScaleCode = 63, kTopHalf = 65504;
+using PerGroup [[gnu::vector_size(kGroups * sizeof(float))]] = float;
 
 struct Grids {
-  PerGroup scale{}, min{};
+  PerGroup scale, min;
 };
 
 // Sums over a group's weights, each term times the weight's importance.
 struct Moments {
-  PerGroup code{}, code_squared{}, code_weight{};
+  PerGroup code, code_squared, code_weight;
 };
 
 class Groups {
  public:
   explicit Groups(const float* weights) {
-    PerGroup squares{};
+    PerGroup rms{};
     for (int i = 0; i < kGroup; ++i) {
-      for (int g = 0; g < kGroups; ++g) weights_[i][g] = weights[g * kGroup + i];
+      const float* w = weights + i;
+      weights_[i] = PerGroup{w[0], w[32], w[64], w[96], w[128], w[160], w[192], w[224]};
+      rms += weights_[i] * weights_[i];
     }
-    for (const PerGroup& weight : weights_) {
-#pragma omp simd
-      for (int g = 0; g < kGroups; ++g) {
-        squares[g] += weight[g] * weight[g];
-        low_[g] = weight[g] < low_[g] ? weight[g] : low_[g];
-      }
-    }
-    high_ = low_;
+    for (int g = 0; g < kGroups; ++g) rms[g] = std::sqrt(rms[g] / kGroup);
+    top_ = weights_[0];
     for (int i = 0; i < kGroup; ++i) {
-#pragma omp simd
-      for (int g = 0; g < kGroups; ++g) {
-        // A model suffers more from errors in its large weights.
-        const float weight = weights_[i][g];
-        importance_[i][g] = std::sqrt(squares[g] / kGroup) + std::abs(weight);
-        total_[g] += importance_[i][g];
-        total_weight_[g] += importance_[i][g] * weight;
-        high_[g] = weight > high_[g] ? weight : high_[g];
-      }
+      // A model suffers more from errors in its large weights.
+      importance_[i] = rms + larger(weights_[i], -weights_[i]);
+      total_ += importance_[i];
+      total_weight_ += importance_[i] * weights_[i];
+      top_ = larger(top_, weights_[i]);
+      depth_ = larger(depth_, -weights_[i]);
     }
   }
 
-  // Grids that cut each group's range into `steps`, with `slack` of a step below the first code.
-  Grids spanning(float steps, float slack) const {
-    Grids grids;
-#pragma omp simd
-    for (int g = 0; g < kGroups; ++g) {
-      grids.scale[g] = (high_[g] - low_[g]) / steps;
-      grids.min[g] = -low_[g] - slack * grids.scale[g];
-    }
-    return grids;
+  // Grids that cut each group's range into `steps`, with `below` steps of it under code 0.
+  Grids spanning(float steps, float below) const {
+    const PerGroup scale = (top_ + depth_) / steps;
+    return {scale, depth_ - below * scale};
   }
 
   // Rounds each weight to its nearest code.
   Moments moments(const Grids& grids) const {
-    PerGroup inverse, offset;
-#pragma omp simd
-    for (int g = 0; g < kGroups; ++g) {
-      inverse[g] = inverse_or_zero(grids.scale[g]);
-      offset[g] = grids.min[g] * inverse[g];
-    }
-    Moments sums;
+    const PerGroup inverse = inverse_or_zero(grids.scale), offset = grids.min * inverse;
+    Moments sums{};
     for (int i = 0; i < kGroup; ++i) {
-#pragma omp simd
-      for (int g = 0; g < kGroups; ++g) {
-        const float code = nearest_within(weights_[i][g] * inverse[g] + offset[g], 0, kTopCode);
-        const float term = importance_[i][g] * code;
-        sums.code[g] += term;
-        sums.code_squared[g] += term * code;
-        sums.code_weight[g] += term * weights_[i][g];
-      }
+      const PerGroup code = nearest_within(weights_[i] * inverse + offset, 0, kTopCode);
+      const PerGroup term = importance_[i] * code;
+      sums.code += term;
+      sums.code_squared += term * code;
+      sums.code_weight += term * weights_[i];
     }
     return sums;
   }
 
   // The least-squares grids for the codes behind `m`. A block cannot store a negative min.
   Grids fit(const Moments& m) const {
-    Grids grids;
-#pragma omp simd
-    for (int g = 0; g < kGroups; ++g) {
-      const float determinant = total_[g] * m.code_squared[g] - m.code[g] * m.code[g];
-      const float min = (m.code[g] * m.code_weight[g] - m.code_squared[g] * total_weight_[g]) *
-                        inverse_or_zero(determinant);
-      grids.min[g] = min > 0 ? min : 0;
-      grids.scale[g] =
-          (m.code_weight[g] + grids.min[g] * m.code[g]) * inverse_or_zero(m.code_squared[g]);
-    }
-    return grids;
+    const PerGroup inverse = inverse_or_zero(total_ * m.code_squared - m.code * m.code);
+    const PerGroup min =
+        larger((m.code * m.code_weight - m.code_squared * total_weight_) * inverse, PerGroup{});
+    return {(m.code_weight + min * m.code) * inverse_or_zero(m.code_squared), min};
   }
 
   // The squared error of the codes behind `m` on these grids, less a constant of the group.
   PerGroup error(const Grids& grids, const Moments& m) const {
-    PerGroup error;
-#pragma omp simd
-    for (int g = 0; g < kGroups; ++g) {
-      const float scale = grids.scale[g], min = grids.min[g];
-      error[g] = scale * (scale * m.code_squared[g] - 2 * (m.code_weight[g] + min * m.code[g])) +
-                 min * (min * total_[g] + 2 * total_weight_[g]);
-    }
-    return error;
+    const auto& [scale, min] = grids;
+    return scale * (scale * m.code_squared - 2 * (m.code_weight + min * m.code)) +
+           min * (min * total_ + 2 * total_weight_);
   }
 
  private:
   PerGroup weights_[kGroup], importance_[kGroup];
-  PerGroup low_{}, high_{};  // `low_` is at most 0
+  PerGroup top_, depth_{};  // weights lie in [-depth_, top_], and depth_ is at least 0
   PerGroup total_{}, total_weight_{};
 };
 
 // The best of the candidates offered, for each group.
 struct Best {
-  Grids grids;
-  PerGroup error;
+  Grids grids{};
+  PerGroup error = PerGroup{} + INFINITY;
 
-  Best() { error.fill(INFINITY); }
-
-  void offer(const Grids& candidate, const PerGroup& candidate_error) {
-#pragma omp simd
-    for (int g = 0; g < kGroups; ++g) {
-      const bool better = candidate_error[g] < error[g];
-      grids.scale[g] = better ? candidate.scale[g] : grids.scale[g];
-      grids.min[g] = better ? candidate.min[g] : grids.min[g];
-      error[g] = better ? candidate_error[g] : error[g];
-    }
+  void offer(const Grids& candidate, PerGroup candidate_error) {
+    grids.scale = candidate_error < error ? candidate.scale : grids.scale;
+    grids.min = candidate_error < error ? candidate.min : grids.min;
+    error = candidate_error < error ? candidate_error : error;
   }
 };
 
@@ -173,8 +144,8 @@ Grids search_grids(const Groups& groups) {
     best.offer(fitted, groups.error(fitted, moments));
   };
   for (const float steps : {14.2F, 14.6F, 15.0F, 15.4F, 15.8F}) {
-    for (const float slack : {-0.15F, 0.2F}) {
-      refine(groups.spanning(steps, slack + (steps - kTopCode) / 2));
+    for (const float shift : {-0.15F, 0.2F}) {
+      refine(groups.spanning(steps, (steps - kTopCode) / 2 + shift));
     }
   }
   refine(best.grids);
@@ -186,20 +157,21 @@ Grids search_scale_codes(const Groups& groups, const Grids& ideal, float d, floa
   Best best;
   for (const float scale_side : {-0.5F, 0.5F}) {
     for (const float min_side : {-0.5F, 0.5F}) {
-      Grids codes, grids;
-#pragma omp simd
-      for (int g = 0; g < kGroups; ++g) {
-        codes.scale[g] =
-            nearest_within(ideal.scale[g] * inverse_or_zero(d) + scale_side, 0, kTopScaleCode);
-        codes.min[g] =
-            nearest_within(ideal.min[g] * inverse_or_zero(dmin) + min_side, 0, kTopScaleCode);
-        grids.scale[g] = codes.scale[g] * d;
-        grids.min[g] = codes.min[g] * dmin;
-      }
+      const Grids codes{
+          nearest_within(ideal.scale * inverse_or_zero(d) + scale_side, 0, kTopScaleCode),
+          nearest_within(ideal.min * inverse_or_zero(dmin) + min_side, 0, kTopScaleCode)};
+      const Grids grids{codes.scale * d, codes.min * dmin};
       best.offer(codes, groups.error(grids, groups.moments(grids)));
     }
   }
   return best.grids;
+}
+
+// The factor by which the largest of `values` gets the top scale code.
+Half common_factor(PerGroup values) {
+  float largest = 0;
+  for (int g = 0; g < kGroups; ++g) largest = larger(largest, values[g]);
+  return Half::nearest(largest / kTopScaleCode);
 }
 
 SixBitPairs pack_scale_codes(const Grids& codes) {
@@ -215,26 +187,27 @@ SixBitPairs pack_scale_codes(const Grids& codes) {
 }
 
 LLAMARADA_VECTORISED void quantise_q4_k(const float* __restrict weights, BlockQ4_K& block) {
-  block = {};
-  if (!std::isfinite(largest_size(weights, BlockQ4_K::kSize))) {
+  if (!(largest_size(weights, BlockQ4_K::kSize) <= kTopHalf * kTopScaleCode * kTopCode)) {
+    block = {};
     block.d = Half::nearest(NAN);
     return;
   }
   const Groups groups(weights);
   const Grids ideal = search_grids(groups);
-  block.d = Half::nearest(std::ranges::max(ideal.scale) / kTopScaleCode);
-  block.dmin = Half::nearest(std::ranges::max(ideal.min) / kTopScaleCode);
-  block.pairs =
-      pack_scale_codes(search_scale_codes(groups, ideal, block.d.value(), block.dmin.value()));
+  block.d = common_factor(ideal.scale);
+  block.dmin = common_factor(ideal.min);
+  const float d = block.d.value(), dmin = block.dmin.value();
+  const Grids codes = search_scale_codes(groups, ideal, d, dmin);
+  block.pairs = pack_scale_codes(codes);
 
-  for (int g = 0; g < kGroups; ++g) {
-    const float inverse = inverse_or_zero(group_scale(block, g)), min = group_min(block, g);
-    uint8_t* run = &block.low[g / 2 * kGroup];
-#pragma omp simd
-    for (int i = 0; i < kGroup; ++i) {
-      const float code = nearest_within((weights[g * kGroup + i] + min) * inverse, 0, kTopCode);
-      run[i] |= static_cast<int>(code) << (g % 2 * 4);
-    }
+  const PerGroup inverse = inverse_or_zero(codes.scale * d), offset = codes.min * dmin * inverse;
+  const auto code = [&](int g, int i) {
+    const float ideal_code = weights[g * kGroup + i] * inverse[g] + offset[g];
+    return static_cast<int>(nearest_within(ideal_code, 0, kTopCode));
+  };
+  for (int g = 0; g < kGroups; g += 2) {
+    uint8_t* __restrict run = &block.low[g / 2 * kGroup];
+    for (int i = 0; i < kGroup; ++i) run[i] = code(g, i) | code(g + 1, i) << 4;
   }
 }
 

@@ -1,5 +1,5 @@
-// Choosing the block nearest to some weights. A weight that is not finite makes its block NaN, so
-// that a damaged file still ends in an error.
+// Choosing the block nearest to some weights. A weight that the block cannot hold, NaN too, makes
+// it decode as not finite, so that a damaged file still ends in an error.
 #pragma once
 
 #include "kernels/blocks.h"
