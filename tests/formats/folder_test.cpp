@@ -41,17 +41,20 @@ TEST(Folder, EveryPublishedConfigLoadsOrIsRefusedByName) {
   const Published llama_1b = {{2048, 8192, 16, 32, 8, 64, 128256}, 0, 131072, 5e5, 32};
   // clang-format off
   const std::map<std::string, Published> models = {
-      {"Gemma-3-1B-it", {{1152, 6912, 26, 4, 1, 256, 262144}, kQkNorm | kPostNorms, 32768, 1e6, 1, 22}},
+      {"Gemma-3-1B-it",
+       {{1152, 6912, 26, 4, 1, 256, 262144}, kQkNorm | kPostNorms, 32768, 1e6, 1, 22}},
       {"Llama-2-7B", {{4096, 11008, 32, 32, 32, 128, 32000}, kOwnHead, 4096, 1e4, 1}},
       {"Llama-3.1-70B-Instruct", {{8192, 28672, 80, 64, 8, 128, 128256}, kOwnHead, 131072, 5e5, 8}},
       {"Llama-3.1-8B", {{4096, 14336, 32, 32, 8, 128, 128256}, kOwnHead, 131072, 5e5, 8}},
       {"Llama-3.2-1B", llama_1b},
       {"Llama-3.2-1B-Instruct", llama_1b},
       {"Mistral-7B-Instruct-v0.3", {{4096, 14336, 32, 32, 8, 128, 32768}, kOwnHead, 32768, 1e6, 1}},
-      {"Phi-3-mini-128k-instruct", {{3072, 8192, 32, 32, 32, 96, 32064}, kOwnHead | kFused, 131072, 1e4, 3.05}},
+      {"Phi-3-mini-128k-instruct",
+       {{3072, 8192, 32, 32, 32, 96, 32064}, kOwnHead | kFused, 131072, 1e4, 3.05}},
       {"Phi-4-mini-instruct", {{3072, 8192, 32, 24, 8, 128, 200064}, kFused, 131072, 1e4, 1}},
       {"Qwen2.5-0.5B", {{896, 4864, 24, 14, 2, 64, 151936}, kBias, 32768, 1e6, 1}},
-      {"Qwen2.5-7B-Instruct", {{3584, 18944, 28, 28, 4, 128, 152064}, kOwnHead | kBias, 32768, 1e6, 1}},
+      {"Qwen2.5-7B-Instruct",
+       {{3584, 18944, 28, 28, 4, 128, 152064}, kOwnHead | kBias, 32768, 1e6, 1}},
       {"Qwen3-0.6B", {{1024, 3072, 28, 16, 8, 128, 151936}, kQkNorm, 40960, 1e6, 1}},
       {"Qwen3-8B", {{4096, 12288, 36, 32, 8, 128, 151936}, kOwnHead | kQkNorm, 40960, 1e6, 1}},
       {"SmolLM2-135M", {{576, 1536, 30, 9, 3, 64, 49152}, 0, 8192, 1e5, 1}},

@@ -180,6 +180,7 @@ TEST(Gguf, GemmaWindowPatternIsARunOrAFlagForEachLayer) {
   const auto windows = [&] {
     std::vector<int> result;
     const Config config = load_checkpoint(plan.write()).model.config;
+    result.reserve(config.layers.size());
     for (const LayerConfig& layer : config.layers) result.push_back(layer.window);
     return result;
   };
