@@ -48,6 +48,7 @@ class Conversation {
 
   void answer(const std::string& message, Request request) {
     Reply reply = print_reply(flags_, engine_, std::move(request), "");
+    if (reply.outcome.n_generated == 0) return note("the message was left out of the chat");
     history_.push_back({"user", message});
     history_.push_back({"assistant", std::move(reply.text)});
   }

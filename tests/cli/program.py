@@ -5,6 +5,7 @@ import pty
 import select
 import struct
 import subprocess
+import termios
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,6 +112,19 @@ class Terminal:
 
     def type(self, keys):
         os.write(self.keyboard, keys.encode())
+
+    def answer(self, keys, shown="> "):
+        """Types after `shown`, once the line editor has the terminal and waits for a key."""
+        self.expect(shown)
+        deadline = time.monotonic() + PATIENCE
+        status = Path(f"/proc/{self.process.pid}/status")
+        while (
+            termios.tcgetattr(self.keyboard)[3] & termios.ICANON
+            or "sleeping" not in status.read_text()
+        ):
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+        self.type(keys)
 
     def expect(self, text):
         """Returns what was shown before `text`."""

@@ -77,36 +77,29 @@ def test_the_terminal_edits_recalls_interrupts_and_leaves(endless, chat):
     with Terminal(endless, *CPU, *chat, "-n", 0) as terminal:
 
         def interrupted_turn(keys):
-            terminal.expect("> ")
-            terminal.type(keys)
+            terminal.answer(keys)
             terminal.expect("xyxy")
             terminal.type("\x03")
             terminal.expect("stopped: interrupted")
             return sum(turns(terminal.expect("tok/s"))[0])
 
-        terminal.expect("> ")
-        terminal.type("dropped")
-        terminal.expect("dropped")
-        terminal.type("\x03")
+        terminal.answer("\x03")
+        terminal.answer("dropped")
+        terminal.answer("\x03", shown="dropped")
         assert interrupted_turn("élloZ\x7f\x01h\n") == n_tokens
         assert interrupted_turn("héllo\n") > 2 * n_tokens
-        terminal.expect("> ")
-        terminal.type("/clear\n")
+        terminal.answer("/clear\n")
         assert interrupted_turn("\x1b[A\x1b[A\n") == n_tokens
-        terminal.expect("> ")
-        terminal.type("\x04")
+        terminal.answer("\x04")
         assert terminal.process.wait(PATIENCE) == 0
 
 
 def test_the_terminal_outlives_a_message_that_does_not_fit(new_model, chat):
     model = write_scripted_model(new_model, [*byte_ids("Ok"), EOS], context=32)
     with Terminal(model, *CPU, *chat) as terminal:
-        terminal.expect("> ")
-        terminal.type("Z" * 40 + "\n")
+        terminal.answer("Z" * 40 + "\n")
         terminal.expect("context is full")
-        terminal.expect("> ")
-        terminal.type("one\\\n")
-        terminal.expect("> ")
-        terminal.type("two\n")
+        terminal.answer("one\\\n")
+        terminal.answer("two\n")
         terminal.expect("Ok")
         assert turns(terminal.expect("tok/s")) == [(len(ids(model, "-i", "one\ntwo\n")), 0)]
