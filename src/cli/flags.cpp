@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
-#include <string_view>
+#include <map>
 #include <utility>
 
 #include "src/base/error.h"
@@ -16,7 +16,7 @@ using enum Mode;
 
 // In decimal, and all of the text: CLI11 alone would read 010 as 8, and -1 as a seed.
 template <class Number>
-Number parse_number(const std::string& flag, std::string_view text, Number least, Number most) {
+Number parse_number(const std::string& flag, const std::string& text, Number least, Number most) {
   Number value = 0;
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);

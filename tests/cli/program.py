@@ -63,8 +63,8 @@ def byte_ids(text):
 def write_bigram_model(path, logits, otherwise, vocab_size=512, context=512):
     """A version 0 .bin whose layer does nothing, so that logits follow from the last token alone.
 
-    `logits` maps a token to those after it, {next: logit}, the rest being 0; `otherwise` comes after
-    any other token.
+    `logits` maps a token to those after it, {next: logit}, the rest being 0; `otherwise` comes
+    after any other token.
     """
     dim = 64
     embedding = np.zeros((vocab_size, dim), np.float32)

@@ -8,7 +8,7 @@ CPU = ["--device", "cpu"]
 
 @pytest.fixture
 def chat(tmp_path):
-    """Flags for a chat whose prompt is its messages, one a line, for a story model to go on with."""
+    """Flags for a chat whose prompt is its messages, one a line, for a story model to continue."""
     path = tmp_path / "lines.jinja"
     path.write_text("{{ bos_token }}{% for m in messages %}{{ m.content + '\\n' }}{% endfor %}")
     return ["-m", "chat", "--chat-template", path]
