@@ -141,7 +141,7 @@ Value list(const Value& self, const Arguments& arguments) {
 template <bool kLast>
 Value outermost(const Value& self, const Arguments& arguments) {
   arguments.bind();
-  const Value items = iterate(self);
+  const Value items = !kLast && self.kind() == Kind::kGenerator ? self.consume(1) : iterate(self);
   if (items.list().empty()) return {};
   return kLast ? items.list().back() : items.list().front();
 }

@@ -222,6 +222,7 @@ Value get_slice(const Value& self, const Value& start, const Value& stop, const 
 }
 
 Value iterate(const Value& self) {
+  if (self.kind() == Kind::kGenerator) return self.consume(SIZE_MAX);
   if (self.is_list()) return self;
   List items;
   if (self.is_dict()) {
@@ -240,7 +241,7 @@ Value iterate(const Value& self) {
 size_t length(const Value& self) {
   if (self.is_string()) return character_offsets(self.bytes()).size() - 1;
   if (self.is_dict()) return self.dict().entries().size();
-  return iterate(self).list().size();
+  return (self.is_list() ? self : iterate(self)).list().size();
 }
 
 }  // namespace llamarada::jinja

@@ -85,6 +85,14 @@ const List& Value::list() const {
   return *static_cast<const List*>(data_.get());
 }
 
+List Value::consume(size_t count) const {
+  spend(list().size());
+  List& items = *static_cast<List*>(data_.get());
+  List taken(items.begin(), items.begin() + std::min(count, items.size()));
+  items.erase(items.begin(), items.begin() + taken.size());
+  return taken;
+}
+
 const Dict& Value::dict() const {
   if (!is_dict()) expected("a dict");
   return *static_cast<const Dict*>(data_.get());

@@ -1,4 +1,5 @@
-// The values that a template computes with: Python's, and immutable but for namespaces.
+// The values that a template computes with: Python's, and immutable but for namespaces and
+// generators.
 #pragma once
 
 #include <concepts>
@@ -34,7 +35,7 @@ class Value {
     kMarkup,  // a string that went through `safe`: what is added to it gets escaped as HTML
     kList,
     kTuple,
-    kGenerator,  // what `map` and `select` give: a list that is true even when empty
+    kGenerator,  // what `map` and `select` give: true even when empty, and emptied by reading
     kDict,
     kObject,
   };
@@ -69,6 +70,8 @@ class Value {
   const List& list() const;
   const Dict& dict() const;
   Object* object() const;  // or null
+
+  List consume(size_t count) const;  // removes up to that many from the front of a generator
 
   // For optional arguments, which may be undefined or none.
   int64_t integer_or(int64_t otherwise) const { return is_given() ? integer() : otherwise; }
