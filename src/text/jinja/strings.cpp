@@ -28,7 +28,7 @@ bool is_cased(int32_t code) {
 
 bool is_any_of(int32_t code, std::u32string_view codes) { return codes.find(code) != kNone; }
 
-std::vector<Text> split_at_spaces(const Text& text, int64_t limit) {
+std::vector<Text> split_at_spaces(const Text& text, uint64_t limit) {
   const std::string_view bytes = text.bytes();
   spend_decoding(bytes);
   std::vector<Text> parts;
@@ -110,7 +110,7 @@ Text strip(const Text& text, Ends ends, Characters characters) {
 }
 
 std::vector<Text> split(const Text& text, std::optional<std::string_view> separator,
-                        int64_t limit) {
+                        uint64_t limit) {
   if (!separator) return split_at_spaces(text, limit);
   if (separator->empty()) fail("the separator is empty");
   std::vector<Text> parts;
@@ -142,7 +142,7 @@ std::vector<Text> split_lines(const Text& text) {
   return lines;
 }
 
-Text replace(const Text& text, std::string_view old, const Text& replacement, int64_t limit) {
+Text replace(const Text& text, std::string_view old, const Text& replacement, uint64_t limit) {
   Text out;
   size_t copied = 0;
   for (size_t from = 0; limit-- != 0;) {

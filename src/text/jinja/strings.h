@@ -30,10 +30,11 @@ std::string_view strip_right(std::string_view bytes, Characters characters = {})
 enum class Ends { kLeft, kRight, kBoth };
 Text strip(const Text& text, Ends ends, Characters characters);
 
-// A negative limit is none. With no separator, split() cuts at runs of white space.
-std::vector<Text> split(const Text& text, std::optional<std::string_view> separator, int64_t limit);
+// A limit counts cuts; -1 is none. With no separator, split() cuts at runs of white space.
+std::vector<Text> split(const Text& text, std::optional<std::string_view> separator,
+                        uint64_t limit);
 std::vector<Text> split_lines(const Text& text);
-Text replace(const Text& text, std::string_view old, const Text& replacement, int64_t limit);
+Text replace(const Text& text, std::string_view old, const Text& replacement, uint64_t limit);
 
 // Appends `text` to `out`, less the characters for which `rewrite` gives a substitute.
 using Rewrite = std::function<std::optional<std::string>(int32_t code)>;
