@@ -28,7 +28,7 @@ bool is_on(const char* name) {
 
 // The variable's path, or else `otherwise` inside `parent`; empty if both are unknown.
 fs::path path_from(const char* name, const fs::path& parent, const char* otherwise) {
-  const std::string value = variable(name);
+  std::string value = variable(name);
   if (value.starts_with("~/")) return variable("HOME") + value.substr(1);
   if (!value.empty()) return value;
   return parent.empty() ? parent : parent / otherwise;
