@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 group=${1:-build}
 packages=(ca-certificates cmake g++ ninja-build libcli11-dev libcurl4-openssl-dev libedit-dev
   libfmt-dev libhwy-dev libpcre2-dev libutf8proc-dev nettle-dev nlohmann-json3-dev)
-test_packages=(libgmock-dev libgtest-dev librapidcheck-dev python3-venv xz-utils)
+test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
 case $group in
   build) ;;
   test) packages+=("${test_packages[@]}") ;;
