@@ -89,8 +89,12 @@ LLAMARADA_SHARED uint64_t noise_key(const Sampling& sampling, int32_t position) 
                   (uint64_t{sampling.choice} << 32 | static_cast<uint32_t>(position)));
 }
 
+LLAMARADA_SHARED uint64_t noise_bits(uint64_t key, Token token) {
+  return mix_bits(key + 0x9e3779b97f4a7c15 * static_cast<uint64_t>(token + 1));
+}
+
 LLAMARADA_SHARED float gumbel_score(float log_odds, uint64_t key, Token token) {
-  const uint64_t bits = mix_bits(key + 0x9e3779b97f4a7c15 * static_cast<uint64_t>(token + 1));
+  const uint64_t bits = noise_bits(key, token);
   // Winners come from `uniform` near 0, where floats are dense; the factor keeps it below 1.
   const float uniform = (static_cast<float>(bits >> 16) + 0.5F) * 0x1.fffffep-49F;
   return log_odds - logf(-log1pf(-uniform));

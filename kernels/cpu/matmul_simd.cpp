@@ -99,7 +99,7 @@ HWY_INLINE void for_each_vector(const Tile& tile, const Use& use) {
     b.open(rows[1], col);
     c.open(rows[2], col);
     d.open(rows[3], col);
-#pragma GCC unroll 16
+#pragma GCC unroll 32
     for (int i = 0; i < kSize; i += kLanes) {
       use(0, col + i, a.weights(i));
       use(1, col + i, b.weights(i));

@@ -40,14 +40,23 @@ HWY_INLINE Floats broadcast(Half half) {
   return hn::PromoteTo(kFloats, hn::BitCast(hn::FixedTag<hwy::float16_t, kLanes>(), bits));
 }
 
-// plane_field for fields i and on, a byte each. A vector is no longer than a run.
+// plane_field for fields i and on, a byte each. A vector holds at most two runs' worth.
 template <int kBits, int kRun, class Bytes>
 HWY_INLINE auto plane_fields(Bytes bytes, const uint8_t* plane, int i) {
   constexpr int kPerRun = kRun * 8 / kBits;
-  const auto packed = hn::LoadU(bytes, plane + (i / kPerRun * kRun + i % kRun));
-  const auto pairs = hn::BitCast(hn::Repartition<uint16_t, Bytes>(), packed);
-  return hn::And(hn::BitCast(bytes, hn::ShiftRightSame(pairs, i % kPerRun / kRun * kBits)),
-                 hn::Set(bytes, (1 << kBits) - 1));
+  constexpr hn::Repartition<uint32_t, Bytes> kWords;
+  const uint8_t* packed = plane + (i / kPerRun * kRun + i % kRun);
+  const int shift = i % kPerRun / kRun * kBits;
+  hn::Vec<decltype(kWords)> words;
+  if constexpr (hn::MaxLanes(Bytes()) <= kRun) {
+    words = hn::ShiftRightSame(hn::BitCast(kWords, hn::LoadU(bytes, packed)), shift);
+  } else {
+    constexpr hn::Half<decltype(kWords)> kHalf;
+    const auto run = hn::BitCast(kHalf, hn::LoadU(hn::Half<Bytes>(), packed));
+    words = hn::Shr(hn::Combine(kWords, run, run),
+                    hn::Combine(kWords, hn::Set(kHalf, shift + kBits), hn::Set(kHalf, shift)));
+  }
+  return hn::And(hn::BitCast(bytes, words), hn::Set(bytes, (1 << kBits) - 1));
 }
 
 // The bytes in a run of a block's `low` plane.
@@ -81,7 +90,7 @@ constexpr auto kLevels = [] {
 
 template <class Block>
 HWY_INLINE void unpack_levels(const Block& block, int8_t* levels) {
-  constexpr int kWidth = std::min(kLowRun<Block>, 32);
+  constexpr int kWidth = std::min(Block::kSize, kLanes * 4);
   constexpr hn::FixedTag<uint8_t, kWidth> kBytes;
   constexpr hn::FixedTag<int8_t, kWidth> kSigned;
 #pragma GCC unroll 16
@@ -90,7 +99,7 @@ HWY_INLINE void unpack_levels(const Block& block, int8_t* levels) {
     if constexpr (Block::kLinear) {
       hn::Store(hn::Sub(codes, hn::Set(kSigned, Block::kZero)), kSigned, levels + i);
     } else {
-      const auto table = hn::LoadU(kSigned, kLevels<Block>.data());
+      const auto table = hn::LoadDup128(kSigned, kLevels<Block>.data());
       hn::Store(hn::TableLookupBytes(table, codes), kSigned, levels + i);
     }
   }
@@ -102,6 +111,14 @@ HWY_INLINE SixteenBytes join_bytes(uint64_t first, uint64_t second = 0) {
   constexpr hn::Full128<uint64_t> kWords;
   return hn::BitCast(hn::Full128<uint8_t>(),
                      hn::InterleaveLower(hn::Set(kWords, first), hn::Set(kWords, second)));
+}
+
+// Gives each of eight consecutive fields a byte.
+template <int kBits>
+HWY_INLINE uint64_t spread_fields(uint64_t x) {
+  x = (x | x << (32 - 4 * kBits)) & ((1 << 4 * kBits) - 1) * 0x0000000100000001;
+  x = (x | x << (16 - 2 * kBits)) & ((1 << 2 * kBits) - 1) * 0x0001000100010001;
+  return (x | x << (8 - kBits)) & ((1 << kBits) - 1) * 0x0101010101010101;
 }
 
 // SixBitPairs::scale of all eight groups, or with kMins their min.
@@ -123,13 +140,18 @@ HWY_INLINE SixteenBytes scale_codes(const Block& block) {
     return hn::LoadU(kBytes, reinterpret_cast<const uint8_t*>(block.scales));
   } else if constexpr (std::is_same_v<Block, BlockQ2_K>) {
     return plane_fields<4, 16>(kBytes, block.scales, 0);
+  } else if constexpr (std::is_same_v<Block, BlockQ3_K>) {
+    const auto eight = [](uint64_t low, uint64_t high) {
+      return (low & 0x0f0f0f0f0f0f0f0f) | ((high & 0x03030303) | (high & 0x0c0c0c0c) << 30) << 4;
+    };
+    const auto low = bits_as<uint64_t>(block.scales_low);
+    const auto high = bits_as<uint32_t>(block.scales_high);
+    return hn::Sub(join_bytes(eight(low, high), eight(low >> 4, high >> 4)), hn::Set(kBytes, 32));
   } else {
-    uint64_t words[2] = {};
-#pragma GCC unroll 16
-    for (int group = 0; group < Block::kSize / Block::kGroup; ++group) {
-      words[group / 8] |= uint64_t{static_cast<uint8_t>(block.scale_code(group))} << group % 8 * 8;
-    }
-    return join_bytes(words[0], words[1]);
+    static_assert(std::is_same_v<Block, BlockIQ4_XS>);
+    const uint64_t low = spread_fields<4>(bits_as<uint32_t>(block.scales_low));
+    const uint64_t high = spread_fields<2>(bits_as<uint16_t>(block.scales_high));
+    return hn::Sub(join_bytes(low | high << 4), hn::Set(kBytes, 32));
   }
 }
 
@@ -249,7 +271,7 @@ class Piece<Block> {
 
   alignas(64) float scales_[16];
   alignas(64) float mins_[16];
-  alignas(32) int8_t levels_[kSize];
+  alignas(64) int8_t levels_[kSize];
   const Block* block_;
 };
 

@@ -246,7 +246,7 @@ TEST_P(AnyBackend, RefusesCallsOutsideItsLimits) {
   EXPECT_THAT([&] { driver->copy_page(0, 2); }, refusal("page"));
   EXPECT_THAT([&] { driver->set_sampling(0, {.temperature = NAN}, {}, {}, {}); },
               refusal("temperature"));
-  EXPECT_THAT([&] { load(model, {.context = 513}); }, refusal("--context 512"));
+  EXPECT_THAT([&] { load(model, {.context = 513}); }, refusal("more than the model's 512"));
   EXPECT_EQ(driver.decode({{0, 0, 1, 0}})[0].size(), 1);
 }
 
