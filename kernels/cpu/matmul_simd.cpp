@@ -135,7 +135,7 @@ void widen_tile(const Tile& tile, float* panel) {
 
 // A widened tile times up to kXRows rows of `x`.
 template <int kXRows>
-void multiply_widened(const Tile& tile, const float* panel, int x_row) {
+HWY_NOINLINE void multiply_widened(const Tile& tile, const float* panel, int x_row) {
   if constexpr (kXRows > 1) {
     if (x_row + kXRows > tile.band.n_rows) return multiply_widened<kXRows - 1>(tile, panel, x_row);
   }

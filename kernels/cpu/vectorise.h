@@ -3,7 +3,9 @@
 
 #include <cmath>
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+// A clone must inline what it calls, as vectors do not pass between instruction sets.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && !defined(__NO_INLINE__) && \
+    !defined(__SANITIZE_THREAD__)
 
 // Compiles a function, and all that it calls, for AVX-512, for AVX2 and for the baseline; the
 // loader picks one.
