@@ -76,6 +76,7 @@ def reference(source, variables):
         return None
 
 
+@pytest.mark.filterwarnings("ignore:.*invalid escape sequence")
 @pytest.mark.parametrize("source", lines_of("valid.txt"))
 def test_valid_template_renders_alike(render, source):
     assert render(source, VARIABLES) == _compile_jinja_template(source).render(**VARIABLES)
