@@ -85,7 +85,7 @@ class Engine(ABC):
         case = cases[0]
         if case.metric == "start":
             times = [self.first_token_s(model, case) for _ in range(self.repeats)]
-            return [Result(case, self.name, statistics.median(times), details={"times": times})]
+            return [Result(case, self.name, statistics.median_low(times), details={"times": times})]
         if case.metric == "cold":
             evict(model)
             before = bytes_from_disk()
@@ -172,7 +172,10 @@ class Llamarada(Engine):
 
 
 class LlamaCpp(Engine):
-    """`program` is llama-bench. Many sequences need llama-batched-bench beside it."""
+    """`program` is llama-bench. Many sequences need llama-batched-bench beside it.
+
+    Their warm-ups are short, so of two middle runs the faster counts.
+    """
 
     name = PEER
 
@@ -205,7 +208,7 @@ class LlamaCpp(Engine):
                 flags = ["-p", 0, "-d", flags[1], "-n", cases[0].n_new]
             for _, row in self.bench(model, [*flags, "-r", self.repeats], **environment):
                 case = by_length[row["n_prompt"] + row["n_depth"]]
-                yield Result(case, PEER, statistics.median(row["samples_ts"]), details=row)
+                yield Result(case, PEER, statistics.median_high(row["samples_ts"]), details=row)
 
         plain: list[Result] = []
         if 0 in by_length and self.device == "cuda":
@@ -224,7 +227,9 @@ class LlamaCpp(Engine):
         rows = list(rows_of(self.lines(command)))
         for case in cases:
             if speeds := [row["speed_tg"] for row in rows if row["pl"] == case.batch]:
-                yield Result(case, PEER, statistics.median(speeds), details={"samples_ts": speeds})
+                yield Result(
+                    case, PEER, statistics.median_high(speeds), details={"samples_ts": speeds}
+                )
 
     def first_token_s(self, model: Path, case: Case) -> float:
         reports = list(self.bench(model, ["-p", case.n_prompt, "-n", 0, "-r", 1, "--no-warmup"]))

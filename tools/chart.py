@@ -47,10 +47,10 @@ def draw(figures: Figures, path: Path) -> None:
         axes.set_yticks(range(len(cases)), [label(case) for case in cases])
         axes.tick_params(length=0, pad=6, labelcolor=INK, labelbottom=False)
         axes.spines[:].set_visible(False)
-        axes.margins(x=0.22)
+        axes.margins(x=0.26)
         axes.set_ylim(len(cases) - 0.5, -0.5)
 
-    title = f"Tokens a second, one sequence, {figures.card}"
+    title = f"Decode, tokens a second, {figures.card}"
     figure.suptitle(title, x=0.01, ha="left", color=INK, weight="bold", size=12)
     keys = [Patch(color=colour, label=engine) for engine, colour in COLOURS.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False, labelcolor=INK)
