@@ -13,7 +13,13 @@ using enum WeightType;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
-class AnyBackend : public DeviceTest {};
+class AnyBackend : public DeviceTest {
+ protected:
+  // The CPU sums in one order, however its work is cut up.
+  static double reordering(const Driver& driver) {
+    return GetParam() == "cpu" ? 0 : rounding(driver);
+  }
+};
 INSTANTIATE_FOR_DEVICES(AnyBackend);
 
 struct Variant {
@@ -63,7 +69,7 @@ TEST_P(AnyBackend, ChunkedPrefillEqualsWholePrefill) {
       chunked.insert(chunked.end(), logits.begin(), logits.end());
       position += count;
     }
-    EXPECT_TRUE(is_close(chunked, driver.prefill(0, 0, kPrompt, 150), rounding(driver))) << name;
+    EXPECT_TRUE(is_close(chunked, driver.prefill(0, 0, kPrompt, 150), reordering(driver))) << name;
   }
 }
 
@@ -76,7 +82,7 @@ TEST_P(AnyBackend, DecodeEqualsPrefill) {
       const Floats logits = driver.decode_logits(prompt_row(1, position));
       decoded.insert(decoded.end(), logits.begin(), logits.end());
     }
-    EXPECT_TRUE(is_close(decoded, driver.prefill(0, 0, kPrompt, 90), rounding(driver))) << name;
+    EXPECT_TRUE(is_close(decoded, driver.prefill(0, 0, kPrompt, 90), reordering(driver))) << name;
   }
 }
 
@@ -86,7 +92,7 @@ TEST_P(AnyBackend, AgreesWithTheCpuOnOneThread) {
     const Driver reference(make_cpu_backend(model, {.n_threads = 1, .kv = kv}),
                            model.config.vocab_size);
     EXPECT_TRUE(is_close(driver.prefill(0, 0, kPrompt, 20), reference.prefill(0, 0, kPrompt, 20),
-                         GetParam() == "cpu" ? 0 : rounding(driver)))
+                         reordering(driver)))
         << name;
   }
 }
