@@ -15,6 +15,25 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
+if(LLAMARADA_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      # Hopper, and what every other GPU from sm_80 can run or compile at its first start.
+      set(CMAKE_CUDA_ARCHITECTURES 80 90-real CACHE STRING "GPUs to build for")
+    endif()
+    enable_language(CUDA)
+    # Debian 12's CMake does not know nvcc's flag for C++20.
+    set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+    set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+    find_package(CUDAToolkit 12.3 REQUIRED)
+  else()
+    message(STATUS "No CUDA Toolkit was found, so this build runs on the CPU only")
+    set(LLAMARADA_CUDA OFF)
+  endif()
+endif()
+
 # Defines llamarada_<name> from the C++ and CUDA files directly in DIRS.
 function(llamarada_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "DIRS;LINK")
@@ -26,7 +45,8 @@ function(llamarada_library name)
   endforeach()
   add_library(llamarada_${name} STATIC ${sources})
   target_include_directories(llamarada_${name} PUBLIC "${PROJECT_SOURCE_DIR}")
-  target_compile_options(llamarada_${name} PUBLIC "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+  target_compile_options(llamarada_${name} PUBLIC
+                         "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
   target_link_libraries(llamarada_${name} PUBLIC ${arg_LINK})
 endfunction()
 

@@ -1,0 +1,82 @@
+// Attention over the paged KV cache, with the Q/K norm, RoPE and the append that come before it.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/rows.h"
+#include "kernels/cuda/runtime.h"
+#include "kernels/step.h"
+
+namespace llamarada::cuda {
+
+constexpr int kMaxHeadDim = 256;
+
+// Kernels are compiled for four head sizes; other even sizes are filled up with zeros.
+constexpr int padded_head_dim(int head_dim) {
+  return head_dim <= 64 ? 64 : head_dim <= 96 ? 96 : head_dim <= 128 ? 128 : kMaxHeadDim;
+}
+
+enum class KvFormat : uint8_t { kBfloat16, kFloat32, kQ8 };
+
+// One layer's cache: [page, KV head, 16 positions, keys then values] tiles of kv_tile.cuh.
+struct KvCache {
+  KvFormat format{};
+  int n_kv_heads = 0, head_dim = 0;
+  std::byte* pages = nullptr;
+  const int32_t* page_tables = nullptr;  // [n_slots, table_size]
+  int table_size = 0;
+
+  int64_t page_bytes() const;
+};
+
+struct Rotation {
+  const float* frequencies = nullptr;       // [n_pairs]
+  const float* long_frequencies = nullptr;  // [n_pairs], for rows that ask for them
+  int n_pairs = 0;
+  float magnitude = 1;
+  RopePairing pairing{};
+};
+
+struct Attention {
+  KvCache cache;
+  int n_heads = 0;
+  float scale = 0;  // multiplies q.k; positive
+  int window = 0;   // positions that a row sees, its own included; 0: all
+  Rotation rotation;
+  const float* q_norm = nullptr;  // [head_dim], or null
+  const float* k_norm = nullptr;
+  float eps = 0;
+
+  const Row* rows = nullptr;  // in device memory
+  int n_rows = 0;
+  Floats qkv;       // [n_rows, n_heads + 2 * n_kv_heads, head_dim]
+  Activations out;  // [n_rows, n_heads, head_dim]
+
+  LLAMARADA_SHARED int heads_in_group() const { return n_heads / cache.n_kv_heads; }
+  LLAMARADA_SHARED int first_visible(int position) const {
+    return window > 0 && position >= window ? position + 1 - window : 0;
+  }
+};
+
+// Where the blocks that share a long context leave their parts.
+class SplitScratch {
+ public:
+  SplitScratch(const Gpu& gpu, int max_rows, int n_heads, int n_kv_heads, int head_dim);
+
+  int max_splits;
+  DeviceArray<float> parts;
+  DeviceArray<unsigned> arrivals;
+};
+
+// For rows of different sequences. A row's result depends on no other row, to the bit.
+void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
+
+// For consecutive rows of one sequence, append_chunk and then attend_chunk. The first leaves the
+// second its `queries`, which is [n_rows, n_heads, padded_head_dim].
+void append_chunk(const Gpu& gpu, const Attention& attention, Bfloat16* queries);
+void attend_chunk(const Gpu& gpu, const Attention& attention, const Bfloat16* queries);
+
+// attend_decode on rows that append_chunk has appended, for a float32 cache.
+void attend_appended(const Gpu& gpu, const Attention& attention);
+
+}  // namespace llamarada::cuda

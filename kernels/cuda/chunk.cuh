@@ -1,0 +1,85 @@
+// What all chunk types share.
+//
+// A chunk covers kCols columns of a tile, in steps of 16. In each step, lane 4g + t has columns
+// 4t to 4t + 3 of rows g and g + 8, as an A fragment. That renames the mma's k, which is harmless
+// since B is renamed alike, and makes a lane's B fragment four consecutive activations.
+//
+// A chunk type has:
+//
+//   kCols, kGroup      columns, and columns that share a scale
+//   Stored             what a file's row is an array of
+//   pack(source)       fills the chunk; a warp calls it
+//   Lane(chunk)        a lane's registers, with
+//     levels(step)     its weights, up to scale and minimum
+//     scale(group)     if kScaled: of rows g and g + 8
+//     mins(octet)      if kHasMins: what groups from 8 * octet add to their weights, as an A
+//                      fragment with group i in columns i and i + 8,
+//     min_scale()      up to this factor
+#pragma once
+
+#include "kernels/cuda/fragment.cuh"
+#include "kernels/cuda/matrix.h"
+
+namespace llamarada::cuda {
+
+struct ChunkTraits {
+  static constexpr bool kScaled = false, kHasMins = false, kHasEscapes = false;
+};
+
+// Where a lane's `pair`-th pair of weights lies in the chunk; a step has four.
+__device__ inline int row_of_pair(int pair) { return quad_index() + 8 * (pair % 2); }
+__device__ inline int col_of_pair(int pair) {
+  return 16 * (pair / 4) + 4 * lane_in_quad() + 2 * (pair / 2 % 2);
+}
+
+// The file's weights for a lane's part of a chunk.
+template <class Stored>
+struct ChunkSource {
+  const Stored* upper;  // row g, or null past the last row
+  const Stored* lower;  // row g + 8
+  int first_col, cols;  // of the chunk; of the matrix
+
+  static constexpr int kWeightsEach = [] {
+    if constexpr (IsBlock<Stored>) return Stored::kSize;
+    return 1;
+  }();
+
+  // The value or block at a column of the chunk; null in the padding.
+  __device__ const Stored* at(int half, int col) const {
+    const Stored* row = half == 0 ? upper : lower;
+    col += first_col;
+    return row != nullptr && col < cols ? row + col / kWeightsEach : nullptr;
+  }
+
+  __device__ Stored value(int half, int col) const {
+    const Stored* found = at(half, col);
+    return found != nullptr ? *found : Stored{};
+  }
+};
+
+// kCount words for each lane, interleaved so that a warp reads them in wide, whole lines.
+template <int kCount>
+struct LaneWords {
+  static constexpr int kWidth = kCount % 4 == 0 ? 4 : 2;
+  using Vector = std::conditional_t<kWidth == 4, uint4, uint2>;
+  Vector vectors[kCount / kWidth][32];
+
+  __device__ uint32_t& word(int i) {
+    return reinterpret_cast<uint32_t*>(&vectors[i / kWidth][lane_index()])[i % kWidth];
+  }
+
+  __device__ void read(uint32_t (&words)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += kWidth) {
+      const Vector vector = vectors[i / kWidth][lane_index()];
+      words[i] = vector.x;
+      words[i + 1] = vector.y;
+      if constexpr (kWidth == 4) {
+        words[i + 2] = vector.z;
+        words[i + 3] = vector.w;
+      }
+    }
+  }
+};
+
+}  // namespace llamarada::cuda

@@ -1,0 +1,122 @@
+// Operands of mma.m16n8k16, at any precision.
+//
+// Lane 4g + t of a warp holds these elements, as pairs along k or n:
+//
+//   A [16, 16]   x: (g, 2t)   y: (g + 8, 2t)   z: (g, 2t + 8)   w: (g + 8, 2t + 8)
+//   B [16, 8]    x: (2t, g)   y: (2t + 8, g)
+//   C [16, 8]    x, y: (g, 2t)   z, w: (g + 8, 2t)
+//
+// Tensor cores multiply bfloat16, which has 8 significant bits. A wider value is the exact sum of
+// several such terms, two for float16 and three for float32, so one code path serves them all.
+#pragma once
+
+#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/warp.cuh"
+#include "kernels/portable.h"
+
+namespace llamarada::cuda {
+
+__device__ inline int quad_index() { return lane_index() / 4; }    // g
+__device__ inline int lane_in_quad() { return lane_index() % 4; }  // t
+
+template <class Value>
+constexpr int kTermsOf = sizeof(Value) == 4            ? 3
+                         : std::is_same_v<Value, Half> ? 2
+                                                       : 1;
+
+// Terms come largest first.
+template <int kTerms>
+struct FragmentA {
+  uint4 terms[kTerms];
+};
+
+template <int kTerms>
+struct FragmentB {
+  uint2 terms[kTerms];
+};
+
+// The next term of a pair, which is left holding the remainder.
+__device__ inline uint32_t take_term(float2& pair) {
+  const uint32_t term = bf16x2_nearest(pair.x, pair.y);
+  const float2 taken = bf16x2_values(term);
+  pair = {pair.x - taken.x, pair.y - taken.y};
+  return term;
+}
+
+template <int kTerms>
+__device__ inline FragmentA<kTerms> split_into_terms(float2 x, float2 y, float2 z, float2 w) {
+  FragmentA<kTerms> fragment;
+#pragma unroll
+  for (uint4& term : fragment.terms)
+    term = {take_term(x), take_term(y), take_term(z), take_term(w)};
+  return fragment;
+}
+
+// Eight values in memory, in the order of a lane's registers.
+template <class Value>
+struct alignas(16) LaneValues {
+  Value values[8];
+};
+
+__device__ inline FragmentA<1> load_fragment(const LaneValues<Bfloat16>& lane) {
+  return {*reinterpret_cast<const uint4*>(&lane)};
+}
+
+__device__ inline FragmentA<2> load_fragment(const LaneValues<Half>& lane) {
+  const uint4 pairs = *reinterpret_cast<const uint4*>(&lane);
+  const auto widen = [](uint32_t pair) { return __half22float2(bits_as<__half2>(pair)); };
+  return split_into_terms<2>(widen(pairs.x), widen(pairs.y), widen(pairs.z), widen(pairs.w));
+}
+
+__device__ inline FragmentA<3> load_fragment(const LaneValues<float>& lane) {
+  const float4 a = reinterpret_cast<const float4*>(&lane)[0];
+  const float4 b = reinterpret_cast<const float4*>(&lane)[1];
+  return split_into_terms<3>({a.x, a.y}, {a.z, a.w}, {b.x, b.y}, {b.z, b.w});
+}
+
+// Four consecutive, aligned values.
+__device__ inline FragmentB<1> load_fragment(const Bfloat16* values) {
+  return {*reinterpret_cast<const uint2*>(values)};
+}
+
+__device__ inline FragmentB<3> load_fragment(const float* values) {
+  const float4 four = *reinterpret_cast<const float4*>(values);
+  float2 x{four.x, four.y};
+  float2 y{four.z, four.w};
+  FragmentB<3> fragment;
+#pragma unroll
+  for (uint2& term : fragment.terms) term = {take_term(x), take_term(y)};
+  return fragment;
+}
+
+// c += a * b, smallest products first, and without those below float32's precision.
+template <int kTermsA, int kTermsB>
+__device__ inline void mma(float4& c, const FragmentA<kTermsA>& a, const FragmentB<kTermsB>& b) {
+#pragma unroll
+  for (int rank = 2; rank >= 0; --rank) {
+#pragma unroll
+    for (int i = 0; i < kTermsA; ++i) {
+      if (i <= rank && rank - i < kTermsB) mma_bf16(c, a.terms[i], b.terms[rank - i]);
+    }
+  }
+}
+
+// c += scale * d, where scale.x goes with row g and scale.y with row g + 8.
+__device__ inline void add_scaled(float4& c, float2 scale, const float4& d) {
+  c = {fmaf(scale.x, d.x, c.x), fmaf(scale.x, d.y, c.y), fmaf(scale.y, d.z, c.z),
+       fmaf(scale.y, d.w, c.w)};
+}
+
+// Small integers become bfloat16 in two instructions a pair. Masked out of the low byte of each
+// half, an integer already is a bfloat16, a multiple of 2^-133; one FMA scales it up and moves its
+// zero. The largest factor there is leaves it in units of kLevelUnit.
+constexpr float kLevelUnit = 0x1p-6F;
+
+// `masked` holds two integers, each shifted left by `shift` within its half's low byte.
+__device__ inline uint32_t levels_of(uint32_t masked, int shift, int zero) {
+  const uint32_t factor = (254 - shift) << 7;
+  const uint32_t offset = __float_as_uint(static_cast<float>(zero) * -kLevelUnit) >> 16;
+  return bf16x2_fma(masked, factor * 0x10001, offset * 0x10001);
+}
+
+}  // namespace llamarada::cuda

@@ -1,0 +1,78 @@
+// A queue of equal pieces on their way from global to shared memory.
+#pragma once
+
+#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/warp.cuh"
+
+namespace llamarada::cuda {
+
+// All lanes of one warp call push together. Any thread with a copy of the ring may call front and
+// pop. A slot may be pushed to again once all its readers have popped it and synchronised.
+class Ring {
+ public:
+  static constexpr int kMaxSlots = 8;
+  static constexpr int kBarrierBytes = kMaxSlots * 8;
+
+  // `barriers` is [kBarrierBytes] and `slots` is [capacity], in shared memory.
+  __device__ Ring(std::byte* barriers, std::byte* slots, int capacity, int slot_bytes,
+                  uint64_t policy)
+      : barriers_(shared_address(barriers)),
+        slots_(slots),
+        slot_bytes_(slot_bytes),
+        n_slots_(min(capacity / slot_bytes, kMaxSlots)),
+        policy_(policy) {}
+
+  // The pushing warp calls this first.
+  __device__ void init() const {
+    if (lane_index() < kMaxSlots) barrier_init(barriers_ + 8 * lane_index(), kArrivals);
+    fence_before_bulk_copies();
+    __syncwarp();
+  }
+
+  __device__ int n_slots() const { return n_slots_; }
+
+  __device__ void push(const std::byte* from) {
+    const uint32_t to = shared_address(slots_) + tail_ * slot_bytes_;
+    const uint32_t barrier = barriers_ + 8 * tail_;
+#if __CUDA_ARCH__ >= 900
+    bulk_copy(to, from, slot_bytes_, barrier, policy_);
+#else
+#pragma unroll 1
+    for (int at = 16 * lane_index(); at < slot_bytes_; at += 16 * 32) {
+      async_copy_16(to + at, from + at);
+    }
+    arrive_after_async_copies(barrier);
+#endif
+    if (++tail_ == n_slots_) tail_ = 0;
+  }
+
+  // Waits for the oldest piece.
+  template <class Piece>
+  __device__ Piece& front() const {
+    while (!barrier_has_passed(barriers_ + 8 * head_, parity_)) {
+    }
+    return *reinterpret_cast<Piece*>(slots_ + head_ * slot_bytes_);
+  }
+
+  __device__ void pop() {
+    if (++head_ == n_slots_) {
+      head_ = 0;
+      parity_ ^= 1;
+    }
+  }
+
+ private:
+#if __CUDA_ARCH__ >= 900
+  static constexpr int kArrivals = 1;
+#else
+  static constexpr int kArrivals = 32;
+#endif
+
+  uint32_t barriers_;
+  std::byte* slots_;
+  int slot_bytes_, n_slots_;
+  [[maybe_unused]] uint64_t policy_;
+  int head_ = 0, tail_ = 0, parity_ = 0;
+};
+
+}  // namespace llamarada::cuda

@@ -1,0 +1,91 @@
+#include "models/cuda/ops.h"
+
+#include "kernels/cuda/gate.h"
+
+namespace llamarada::cuda {
+
+void Ops::embed(const Matrix* table, const float* norm) {
+  embed_and_norm(gpu_, *table, rows_, config_.embedding_scale, norm_by(norm));
+}
+
+void Ops::project_qkv(const Matrix* wqkv, const float* bias) {
+  store(*wqkv, normed(), bias, space_.qkv);
+}
+
+void Ops::attend(int layer, const float* q_norm, const float* k_norm) {
+  const Attention attention{.cache = cache_.layer(layer),
+                            .n_heads = config_.n_heads,
+                            .scale = config_.attention_scale,
+                            .window = config_.layers[layer].window,
+                            .rotation = space_.rotations[config_.layers[layer].rope],
+                            .q_norm = q_norm,
+                            .k_norm = k_norm,
+                            .eps = config_.norm_eps,
+                            .rows = rows_,
+                            .n_rows = n_rows_,
+                            .qkv = space_.qkv,
+                            .out = space_.attended};
+  if (kind_ == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits);
+  append_chunk(gpu_, attention, space_.queries);
+  finished_ = kind_ == StepKind::kCacheOnly && layer == config_.n_layers() - 1;
+  if (!finished_) attend_chunk(gpu_, attention, space_.queries);
+}
+
+void Ops::add_attended(const Matrix* wo, const float* post_norm, const float* next_norm) {
+  add(*wo, space_.attended, post_norm, next_norm);
+}
+
+void Ops::gate(const Matrix* gate_up) {
+  if (finished_) return;
+  if (uses_matvec() && gate_up->n_segments == 1) {
+    return matvec_gate(gpu_, *gate_up, normed(), config_.activation, space_.hidden);
+  }
+  Activations products = space_.gate_up;
+  if (uses_matvec()) {
+    matvec_store(gpu_, *gate_up, normed(), nullptr, space_.gate_up_floats);
+    products = as_activations(space_.gate_up_floats);
+  } else {
+    space_.gemm.store(*gate_up, space_.normed, n_rows_, nullptr, products);
+  }
+  cuda::gate(gpu_, *gate_up, products, n_rows_, config_.activation, space_.hidden);
+}
+
+void Ops::add_hidden(const Matrix* down, const float* post_norm, const float* next_norm) {
+  add(*down, space_.hidden, post_norm, next_norm);
+}
+
+void Ops::project_logits(const Matrix* head, int first_row, int n_rows, const Floats& logits) {
+  matvec_store(
+      gpu_, *head,
+      {from_row(space_.normed, first_row), n_rows, from_row(squares_, first_row), config_.norm_eps},
+      nullptr, logits);
+}
+
+Norm Ops::norm_by(const float* weights) const {
+  return {space_.residual, n_rows_, config_.dim, weights, config_.norm_eps, space_.normed};
+}
+
+void Ops::store(const Matrix& matrix, const MatvecInput& input, const float* bias,
+                const Floats& out) {
+  if (uses_matvec()) return matvec_store(gpu_, matrix, input, bias, out);
+  space_.gemm.store(matrix, input.x, n_rows_, bias, as_activations(out));
+}
+
+void Ops::add(const Matrix& matrix, const Activations& x, const float* post_norm,
+              const float* next_norm) {
+  if (finished_) return;
+  const MatvecInput input{.x = x, .n_rows = n_rows_};
+  squares_ = {};
+  if (post_norm != nullptr) {
+    store(matrix, input, nullptr, space_.branch);
+    add_and_norm(gpu_, space_.branch, post_norm, norm_by(next_norm));
+  } else if (uses_matvec()) {
+    squares_ = space_.squares;
+    matvec_add(gpu_, matrix, input, {space_.residual, next_norm, space_.normed, squares_});
+  } else {
+    space_.gemm.add(matrix, x, n_rows_, space_.residual);
+    add_and_norm(gpu_, {}, nullptr, norm_by(next_norm));
+  }
+}
+
+}  // namespace llamarada::cuda

@@ -1,0 +1,3 @@
+if(LLAMARADA_CUDA)
+  llamarada_test(cuda llamarada_models)
+endif()
