@@ -8,9 +8,10 @@ foreach(name edit tinfo bsd md)
 endforeach()
 
 llamarada_library(cli DIRS src/cli LINK llamarada_engine CLI11::CLI11 ${line_editing})
-# CLI11 takes three times as long to optimise as to compile, and runs for a millisecond.
+# CLI11 is slow to optimise and runs for a millisecond. At -O0, though, the linker would give this
+# file's copies of std::string's members to the whole program.
 set_source_files_properties(
-  flags.cpp PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS
+  flags.cpp PROPERTIES COMPILE_OPTIONS -O1 COMPILE_DEFINITIONS
                                            LLAMARADA_VERSION="${PROJECT_VERSION}")
 
 add_executable(run "${PROJECT_SOURCE_DIR}/run.cpp")
