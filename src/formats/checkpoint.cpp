@@ -159,9 +159,6 @@ Checkpoint load_checkpoint(const fs::path& path, const CheckpointOptions& option
   override_settings(options, model);
   set_ropes(model);
   check_numbers(model);
-  for (LayerConfig& layer : model.config().layers) {
-    if (layer.window >= model.config().max_context) layer.window = 0;
-  }
   model.checkpoint.model.weights = take_weights(model);
   if (options.weights) run_as(*options.weights, model.checkpoint);
   return std::move(model.checkpoint);
