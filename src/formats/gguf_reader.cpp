@@ -200,27 +200,10 @@ RopeSettings read_rope(Settings& settings, ModelFile& model) {
   return rope;
 }
 
-// A file has room for the ids of three end tokens and converters often fill in one, so the others
-// are known by their text.
+// The tokenizer adds those that it knows by name.
 void read_end_tokens(const GgufFile& file, ModelFile& model) {
   for (const std::string_view kind : {"eos", "eot", "eom"}) {
     model.add_end_token(file.integer(formatted("tokenizer.ggml.{}_token_id", kind)).value_or(-1));
-  }
-  constexpr std::string_view kEnds[] = {"<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
-                                        "<|endoftext|>",   "<|im_end|>", "<|end|>",
-                                        "<end_of_turn>",   "<eos>"};
-  // These are HTML in some vocabularies. Story models end a text by starting the next.
-  constexpr std::string_view kEndsIfControl[] = {"</s>", "<s>"};
-  constexpr int kControl = 3;
-  const std::vector<std::string_view> pieces = file.texts("tokenizer.ggml.tokens");
-  const std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
-  for (size_t id = 0; id < pieces.size(); ++id) {
-    if (!pieces[id].starts_with('<')) continue;
-    const bool is_control = id < types.size() && types[id] == kControl;
-    if (std::ranges::count(kEnds, pieces[id]) > 0 ||
-        (is_control && std::ranges::count(kEndsIfControl, pieces[id]) > 0)) {
-      model.add_end_token(static_cast<int64_t>(id));
-    }
   }
 }
 

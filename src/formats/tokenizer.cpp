@@ -13,10 +13,10 @@ namespace llamarada {
 namespace fs = std::filesystem;
 namespace {
 
-// Control tokens that end a text or a turn. Most files flag only one of theirs.
-constexpr std::array<std::string_view, 8> kEndNames = {
-    "</s>",       "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
-    "<|eom_id|>", "<|im_end|>",    "<|end|>",         "<end_of_turn>"};
+// Tokens that end a text or a turn. Most files flag only one of theirs.
+constexpr std::array<std::string_view, 9> kEndNames = {
+    "</s>",       "<eos>",      "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
+    "<|eom_id|>", "<|im_end|>", "<|end|>",       "<end_of_turn>"};
 
 // Checks the id of a BOS or an end token, and hides it if the file left it a plain added token.
 void mark_structural(Vocabulary& vocabulary, Token id) {
@@ -31,9 +31,11 @@ void mark_structural(Vocabulary& vocabulary, Token id) {
 void settle_end_tokens(Vocabulary& vocabulary) {
   std::vector<Token>& ends = vocabulary.end_tokens;
   if (vocabulary.eos) ends.push_back(*vocabulary.eos);
-  for (const AddedToken& token : vocabulary.added_tokens) {
-    const bool control = vocabulary.pieces[token.id].kind == PieceKind::kControl;
-    if (control && std::ranges::count(kEndNames, token.text) > 0) ends.push_back(token.id);
+  for (Token id = 0; id < std::ssize(vocabulary.pieces); ++id) {
+    const Piece& piece = vocabulary.pieces[id];
+    if (!piece.text.starts_with('<')) continue;
+    const bool is_html = piece.text == "</s>" && piece.kind != PieceKind::kControl;
+    if (!is_html && std::ranges::count(kEndNames, piece.text) > 0) ends.push_back(id);
   }
   std::ranges::sort(ends);
   ends.erase(std::ranges::unique(ends).begin(), ends.end());

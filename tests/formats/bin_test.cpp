@@ -139,7 +139,7 @@ TEST(Bin, StoriesModelEqualsItsGguf) {
   };
   EXPECT_TRUE(is_identical(values_of(bin.model), values_of(gguf.model)));
   EXPECT_EQ(bin.model.config.rope_pairing, gguf.model.config.rope_pairing);
-  EXPECT_EQ(bin.end_tokens, gguf.end_tokens);
+  EXPECT_THAT(bin.end_tokens, testing::IsSupersetOf(gguf.end_tokens));
   EXPECT_EQ(gguf.tokenizer, gguf.path);
 }
 

@@ -2,6 +2,7 @@
 
 #include "src/base/error.h"
 #include "src/formats/gguf_file.h"
+#include "src/formats/tokenizer.h"
 #include "tests/formats/model_files.h"
 #include "tests/support/data.h"
 #include "tests/support/random.h"
@@ -161,15 +162,18 @@ TEST(Gguf, EndTokensAndSamplingDefaults) {
   GgufPlan plan;
   plan.set("tokenizer.ggml.model", "gpt2");
   plan.set_texts("tokenizer.ggml.tokens",
-                 {"a", "<|end_of_text|>", "</s>", "<|eom_id|>", "[x]", "[y]"});
-  plan.set_integers("tokenizer.ggml.token_type", {1, 3, 1, 3, 3, 3});
+                 {"a", "<|end_of_text|>", "</s>", "<|eom_id|>", "[x]", "[y]", "<eos>"});
+  plan.set_integers("tokenizer.ggml.token_type", {1, 3, 1, 3, 3, 3, 4});
   plan.set("tokenizer.ggml.eos_token_id", 5);
   plan.set("tokenizer.ggml.eot_token_id", 4);
   plan.set("tokenizer.ggml.eom_token_id", -1);
   plan.set("general.sampling.temp", 0.5);
   plan.set("general.sampling.top_k", 20);
+  plan.set("tokenizer.ggml.pre", "gpt-2");
+  plan.set_texts("tokenizer.ggml.merges", {});
   const Checkpoint checkpoint = load_checkpoint(plan.write());
-  EXPECT_THAT(checkpoint.end_tokens, ElementsAre(1, 3, 4, 5));
+  EXPECT_THAT(checkpoint.end_tokens, ElementsAre(4, 5));
+  EXPECT_THAT(read_vocabulary(checkpoint.path).end_tokens, ElementsAre(1, 3, 4, 5, 6));
   EXPECT_EQ(checkpoint.sampling.temperature, 0.5);
   EXPECT_EQ(checkpoint.sampling.top_k, 20);
   EXPECT_FALSE(checkpoint.sampling.top_p);
@@ -187,6 +191,9 @@ TEST(Gguf, GemmaWindowPatternIsARunOrAFlagForEachLayer) {
   plan.set("gemma3.attention.sliding_window_pattern", 3);
   EXPECT_THAT(windows(), ElementsAre(16, 16, 0, 16));
   plan.set_integers("gemma3.attention.sliding_window_pattern", {0, 1, 1, 0});
+  EXPECT_THAT(windows(), ElementsAre(0, 16, 16, 0));
+  // A window beyond the stated context still binds once the context is raised.
+  plan.set("gemma3.context_length", 8);
   EXPECT_THAT(windows(), ElementsAre(0, 16, 16, 0));
   plan.set_integers("gemma3.attention.sliding_window_pattern", {0, 1});
   EXPECT_THAT(refusal(plan.write()), HasSubstr("sliding_window_pattern"));
