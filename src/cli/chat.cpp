@@ -18,6 +18,7 @@ class Conversation {
         engine_(engine),
         template_(engine.chat_template()),
         sampling_(announce_sampling(flags, engine)) {
+    note_omissions(engine.tokenizer(), flags.system_prompt.value_or(""));
     clear();
   }
 
@@ -30,6 +31,7 @@ class Conversation {
   Request ask(const std::string& message) const {
     std::vector<ChatMessage> messages = history_;
     messages.push_back({"user", message});
+    note_omissions(engine_.tokenizer(), message);
     std::vector<Token> prompt = template_.encode(engine_.tokenizer(), messages);
     const int n = flags_.n_positions.value_or(0);
     const bool n_binds = n > 0 && n < engine_.context();

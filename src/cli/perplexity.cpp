@@ -21,6 +21,7 @@ int perplexity(const Flags& flags) {
 
   Engine& engine = open_engine(options);
   const Tokenizer& tokenizer = engine.tokenizer();
+  note_omissions(tokenizer, *flags.prompt);
   const std::vector<Token> tokens = tokenizer.with_bos(tokenizer.encode(*flags.prompt));
   const std::vector<Token> bos = tokenizer.with_bos({});
   const size_t n_windows = tokens.size() / window;

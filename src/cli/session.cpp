@@ -60,8 +60,13 @@ Engine& open_engine(const EngineOptions& options) {
   return engine;
 }
 
+void note_omissions(const Tokenizer& tokenizer, std::string_view text) {
+  if (const std::string line = tokenizer.omissions(text); !line.empty()) print_note(line);
+}
+
 std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer) {
   const std::string text = flags.prompt.value_or("");
+  note_omissions(tokenizer, text);
   return tokenizer.with_bos(flags.literal ? tokenizer.encode(text)
                                           : tokenizer.encode_trusted(text));
 }

@@ -14,6 +14,8 @@ namespace llamarada::cli {
 // in one go at exit.
 Engine& open_engine(const EngineOptions& options);
 
+void note_omissions(const Tokenizer& tokenizer, std::string_view text);
+
 std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer);
 
 // A prompt for when there is no tokenizer; the same for the same `variant`.

@@ -88,11 +88,9 @@ void WordEncoder::encode(std::string_view word) {
     tokens_.push_back(whole);
     return;
   }
-  // SmolLM2 has no token for a few control codes. It was trained with them left out before merging.
   std::string spellable;
-  const auto is_missing = [&](char byte) { return table_.byte_token(byte) == MergeTable::kNone; };
-  if (vocabulary_.alphabet == Alphabet::kBytes && !vocabulary_.unknown &&
-      std::ranges::any_of(word, is_missing)) {
+  const auto is_missing = [&](char byte) { return table_.leaves_out(byte); };
+  if (std::ranges::any_of(word, is_missing)) {
     if (valid_utf8_prefix(word) < word.size()) {
       fail("the text is not UTF-8, and the tokenizer has no token for its bytes; convert it");
     }

@@ -29,6 +29,11 @@ class MergeTable {
   Token find(std::string_view text) const { return slots_[slot_of(text)].token; }
   Joined join(std::string_view text, uint32_t left_size) const;
   Token byte_token(char byte) const { return byte_tokens_[static_cast<uint8_t>(byte)]; }
+  // SmolLM2 has no token for a few control codes. It was trained with them left out before merging.
+  bool leaves_out(char byte) const {
+    return byte_token(byte) == kNone && vocabulary_.alphabet == Alphabet::kBytes &&
+           !vocabulary_.unknown;
+  }
 
   // False if no piece holds these bytes side by side, so that no merge crosses between them.
   bool may_join(char left, char right) const { return byte_pairs_[pair_index(left, right)]; }

@@ -1,5 +1,6 @@
 #include "src/text/tokenizer.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -43,6 +44,8 @@ class Tokenizer::Pipeline {
     }
     return tokens;
   }
+
+  const MergeTable& table() const { return table_; }
 
  private:
   static constexpr size_t kMaxTextBytes = 1 << 30;  // offsets have 32 bits, and NFC may triple it
@@ -94,6 +97,16 @@ std::vector<Token> Tokenizer::encode(std::span<const Segment> segments) const {
     trusted.resize(text.size(), segment.trusted);
   }
   return pipeline_->encode(text, trusted);
+}
+
+std::string Tokenizer::omissions(std::string_view text) const {
+  const auto is_left_out = [&](char byte) { return pipeline_->table().leaves_out(byte); };
+  const auto first = std::ranges::find_if(text, is_left_out);
+  if (first == text.end()) return {};
+  return formatted(
+      "the tokenizer has no token for {} of the text's bytes, first 0x{:02X} at offset {}, so the "
+      "model does not see them",
+      std::ranges::count_if(text, is_left_out), static_cast<uint8_t>(*first), first - text.begin());
 }
 
 std::vector<Token> Tokenizer::with_bos(std::vector<Token> tokens) const {

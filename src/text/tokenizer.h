@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +28,8 @@ class Tokenizer {
   std::vector<Token> encode_trusted(std::string_view text) const;
   // The ids of the joined text, so merges cross the seams.
   std::vector<Token> encode(std::span<const Segment> segments) const;
+  // A line for the user if encoding leaves bytes of `text` out, for want of a token; else empty.
+  std::string omissions(std::string_view text) const;
 
   // `tokens` led by one BOS, if the model expects it and it is not there yet.
   std::vector<Token> with_bos(std::vector<Token> tokens) const;

@@ -135,3 +135,10 @@ def test_a_rope_override_reaches_the_model(stories):
     common = [stories, *CPU, "-t", 0, "-n", 60]
     assert run(*common, "--rope-theta", 10000).out == run(*common).out
     assert run(*common, "--rope-theta", 10).out != run(*common).out
+
+
+@pytest.mark.parametrize("mode", ["generate", "chat", "tokenize"])
+def test_bytes_that_the_tokenizer_leaves_out_are_reported(trained_model, mode):
+    flags = [trained_model, "-m", mode, "--max-tokens", 1]
+    assert "2 of the text's bytes, first 0x04 at offset 1" in run(*flags, "-i", "a\4b\4").err
+    assert "no token" not in run(*flags, "-i", "ab").err
