@@ -12,6 +12,8 @@ int run_mode(const Flags& flags) {
   switch (flags.mode) {
     case Mode::kChat:
       return chat(flags);
+    case Mode::kServe:
+      return serve(flags);
     case Mode::kTokenize:
       return tokenize(flags);
     case Mode::kTemplate:

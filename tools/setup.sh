@@ -10,6 +10,12 @@ cd "$(dirname "$0")/.."
 group=${1:-build}
 packages=(ca-certificates cmake g++ ninja-build libcli11-dev libcurl4-openssl-dev libedit-dev
   libfmt-dev libhwy-dev libpcre2-dev libutf8proc-dev nettle-dev nlohmann-json3-dev)
+# Debian 12's default Boost is older than 1.81.
+if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
+  packages+=(libboost1.81-dev)
+else
+  packages+=(libboost-dev)
+fi
 test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
 case $group in
   build) ;;

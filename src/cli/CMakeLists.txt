@@ -7,7 +7,7 @@ foreach(name edit tinfo bsd md)
   list(APPEND line_editing "${LLAMARADA_LIB_${name}}")
 endforeach()
 
-llamarada_library(cli DIRS src/cli LINK llamarada_engine CLI11::CLI11 ${line_editing})
+llamarada_library(cli DIRS src/cli LINK llamarada_server CLI11::CLI11 ${line_editing})
 # CLI11 is slow to optimise and runs for a millisecond. At -O0, though, the linker would give this
 # file's copies of std::string's members to the whole program.
 set_source_files_properties(

@@ -44,6 +44,7 @@ class Parser {
         "Examples:\n"
         "  run model.bin -i \"Once upon a time\"\n"
         "  run hf:HuggingFaceTB/SmolLM2-135M-Instruct -m chat\n"
+        "  run model.gguf -m serve --port 8080\n"
         "  run model.gguf -m bench --prompt-tokens 512,4096 --json");
   }
 
@@ -146,6 +147,7 @@ void declare_input(Parser& parser, Flags& flags) {
   parser.choice("-m,--mode", flags.mode,
                 Choices<Mode>{{"generate", kGenerate},
                               {"chat", kChat},
+                              {"serve", kServe},
                               {"tokenize", kTokenize},
                               {"template", kTemplate},
                               {"perplexity", kPerplexity},
@@ -167,6 +169,7 @@ void declare_input(Parser& parser, Flags& flags) {
 
   parser.section("Chat", {kChat, kTemplate});
   parser.text("-y,--system", "TEXT", flags.system_prompt, "The system prompt");
+  parser.section("Template", {kChat, kServe, kTemplate});
   parser.text("--chat-template", "FILE", source.chat_template,
               "A Jinja template in place of the model's");
 }
@@ -174,7 +177,7 @@ void declare_input(Parser& parser, Flags& flags) {
 void declare_generation(Parser& parser, Flags& flags) {
   SamplingDefaults& sampling = flags.sampling;
   parser.section("Sampling (the model's own advice replaces a default)",
-                 {kGenerate, kChat, kCompare, kBench});
+                 {kGenerate, kChat, kServe, kCompare, kBench});
   parser.number("-t,--temperature", sampling.temperature, 0.F, kMaxSetting, "0 is greedy (1)");
   parser.number("-p,--top-p", sampling.top_p, 0.F, 1.F, "0 or 1 keeps all tokens (0.9)");
   parser.number("--top-k", sampling.top_k, 0, kMaxCount, "0 keeps all tokens (0)");
@@ -187,9 +190,9 @@ void declare_generation(Parser& parser, Flags& flags) {
                 "On each use in the reply (0)");
   parser.number("-s,--seed", flags.seed, uint64_t{0}, UINT64_MAX, "0 picks a fresh one (0)");
 
-  parser.section("Length", {kGenerate, kChat, kCompare, kBench});
+  parser.section("Length", {kGenerate, kChat, kServe, kCompare, kBench});
   parser.number("--max-tokens", flags.max_tokens, 1, INT32_MAX,
-                "New tokens (4096; bench 256; compare 64)");
+                "New tokens (4096; bench 256; compare 64; serve all that fit)");
   parser.section("Ending", {kGenerate, kChat});
   parser.number("-n", flags.n_positions, INT32_MIN, INT32_MAX,
                 "Positions, prompt included; 0 is the whole context");
@@ -203,7 +206,8 @@ void declare_generation(Parser& parser, Flags& flags) {
 void declare_device(Parser& parser, EngineOptions& engine) {
   BackendOptions& backend = engine.backend;
   CheckpointOptions& checkpoint = engine.checkpoint;
-  const std::vector<Mode> modes_with_weights = {kGenerate, kChat, kPerplexity, kCompare, kBench};
+  const std::vector<Mode> modes_with_weights = {kGenerate,   kChat,    kServe,
+                                                kPerplexity, kCompare, kBench};
   parser.section("Device and memory", modes_with_weights);
   parser.choice(
       "--device", engine.device,
@@ -235,6 +239,21 @@ void declare_device(Parser& parser, EngineOptions& engine) {
                 "Positions that the model was trained on");
 }
 
+void declare_server(Parser& parser, Flags& flags) {
+  server::ServerOptions& server = flags.server;
+  parser.section("Server", {kServe});
+  parser.text("--host", "ADDRESS", server.host, "Any but loopback needs an API key (127.0.0.1)");
+  parser.number("--port", server.port, 0, 65535, "0 picks a free one (8080)");
+  parser.text("--api-key", "KEY", server.api_key, "That clients must send ($LLAMARADA_API_KEY)");
+  parser.text("--model-name", "NAME", server.model_name, "That clients ask for (the file's)");
+  parser.number("--slots", flags.n_slots, 1, kMaxDecodeRows, "Sequences at once (GPU 64; CPU 4)");
+  parser.number("--cache", flags.cache_positions, 1, kMaxCount,
+                "Positions in all (a context a slot, if memory allows)");
+  parser.number("--max-queue", server.max_queue, 0, 1 << 16, "Sequences that may wait (256)");
+  parser.number("--idle-timeout", server.idle_seconds, 1, 86400,
+                "Seconds that a client may stall (60)");
+}
+
 void declare_bench(Parser& parser, Flags& flags) {
   parser.section("Bench", {kBench});
   parser.numbers("--prompt-tokens", flags.prompt_tokens, kMaxCount, "Prompt lengths (128)");
@@ -260,6 +279,7 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   declare_input(parser, flags);
   declare_generation(parser, flags);
   declare_device(parser, flags.engine);
+  declare_server(parser, flags);
   declare_bench(parser, flags);
   if (!parser.parse(argc, argv)) return std::nullopt;
   parser.note_unused_flags(flags.mode);

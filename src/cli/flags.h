@@ -7,10 +7,20 @@
 #include <vector>
 
 #include "src/engine/engine.h"
+#include "src/server/server.h"
 
 namespace llamarada::cli {
 
-enum class Mode : uint8_t { kGenerate, kChat, kTokenize, kTemplate, kPerplexity, kCompare, kBench };
+enum class Mode : uint8_t {
+  kGenerate,
+  kChat,
+  kServe,
+  kTokenize,
+  kTemplate,
+  kPerplexity,
+  kCompare,
+  kBench
+};
 
 struct Flags {
   Mode mode = Mode::kGenerate;
@@ -28,6 +38,9 @@ struct Flags {
   std::optional<int> max_tokens;
   std::vector<std::string> stops;
   bool ignore_eos = false;
+
+  server::ServerOptions server;
+  int n_slots = 0, cache_positions = 0;  // 0: as suits the device
 
   std::vector<int> prompt_tokens = {128}, batch = {1};
   int repeats = 3;

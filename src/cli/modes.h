@@ -7,6 +7,7 @@ namespace llamarada::cli {
 
 int generate(const Flags& flags);
 int chat(const Flags& flags);
+int serve(const Flags& flags);
 int tokenize(const Flags& flags);
 int render_template(const Flags& flags);
 int perplexity(const Flags& flags);

@@ -11,6 +11,9 @@
 namespace llamarada {
 namespace {
 
+// Each slot may come to fill a whole context of main memory.
+constexpr int kCpuSlots = 4;
+
 // The ids that both have. A model pads its vocabulary to a round size, and a tokenizer may end in
 // added tokens that the model has no rows for, as Gemma 3 1B's does.
 int n_common_tokens(const Vocabulary& vocabulary, int vocab_size) {
@@ -68,7 +71,9 @@ Engine::Engine(const EngineOptions& options) : chat_template_(options.source.cha
   BackendOptions backend = options.backend;
   backend.n_tokens = n_tokens_;
   const bool on_gpu = options.device != Device::kCpu && why.empty();
-  backend_ = (on_gpu ? make_cuda_backend : make_cpu_backend)(checkpoint_.model, backend);
+  if (backend.n_slots == 0) backend.n_slots = on_gpu ? kMaxDecodeRows : kCpuSlots;
+  const auto for_device = on_gpu ? make_cuda_backend : make_cpu_backend;
+  backend_ = (options.make_backend ? options.make_backend : for_device)(checkpoint_.model, backend);
   scheduler_ = std::make_unique<Scheduler>(*backend_, config);
 
   if (tokenizer.valid()) tokenizer_ = tokenizer.get();

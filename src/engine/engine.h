@@ -8,6 +8,7 @@
 // Any thread may call the const members but load and bus_traffic; one thread at a time, the rest.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -30,7 +31,9 @@ struct EngineOptions {
   Device device = Device::kAuto;
   CheckpointOptions checkpoint = {};
   std::optional<int> model_context = {};  // replaces the file's, which a .bin often has wrong
-  BackendOptions backend = {};
+  BackendOptions backend = {};            // here n_slots may be 0, for as many as suit the device
+  // The caller's own back end, in place of the device's.
+  std::function<std::unique_ptr<Backend>(const Model&, const BackendOptions&)> make_backend = {};
 };
 
 class Engine {

@@ -15,17 +15,13 @@ double log_sum_exp(std::span<const float> logits) {
   return largest + std::log(sum);
 }
 
-void report_logprobs(Request& request, int n_tokens, int n_top,
-                     std::function<void(Logprob, std::span<const Logprob>)> report) {
+void report_logprobs(Request& request, const LogprobOptions& options, LogprobReport report) {
   const auto latest = std::make_shared<std::span<const float>>();
-  request.logits_from.reset();
-  request.on_logits = [=](int, std::span<const float> logits) { *latest = logits.first(n_tokens); };
-  request.on_token = [=, report = std::move(report), next = std::move(request.on_token),
-                      top = std::vector<Logprob>()](Token sampled) mutable {
+  const auto score = [latest, n_top = options.n_top, report = std::move(report)](Token chosen) {
     const std::span<const float> logits = *latest;
     const double total = log_sum_exp(logits);
-    top.clear();
-    for (Token token = 0; n_top > 0 && token < n_tokens; ++token) {
+    std::vector<Logprob> top;
+    for (Token token = 0; n_top > 0 && token < std::ssize(logits); ++token) {
       const double logprob = logits[token] - total;
       if (std::ssize(top) == n_top) {
         if (logprob <= top.back().logprob) continue;
@@ -34,8 +30,19 @@ void report_logprobs(Request& request, int n_tokens, int n_top,
       top.insert(std::ranges::upper_bound(top, logprob, std::greater(), &Logprob::logprob),
                  {token, logprob});
     }
-    report({sampled, logits[sampled] - total}, top);
-    return !next || next(sampled);
+    report({chosen, logits[chosen] - total}, top);
+  };
+
+  const std::vector<Token> prompt = options.with_prompt ? request.prompt : std::vector<Token>();
+  request.logits_from = options.with_prompt ? std::optional(0) : std::nullopt;
+  request.on_logits = [=](int position, std::span<const float> logits) {
+    *latest = logits.first(options.n_tokens);
+    if (position + 1 < std::ssize(prompt)) score(prompt[position + 1]);
+  };
+  request.on_token = [score, before = std::move(request.on_token)](Token sampled) {
+    const bool goes_on = !before || before(sampled);
+    score(sampled);
+    return goes_on;
   };
 }
 

@@ -16,9 +16,16 @@ struct Logprob {
   double logprob = 0;
 };
 
-// Has `request` report each token of its reply, with the likeliest `n_top` of ids below `n_tokens`,
-// best first. Takes the place of its on_logits, and runs before its on_token.
-void report_logprobs(Request& request, int n_tokens, int n_top,
-                     std::function<void(Logprob sampled, std::span<const Logprob> top)> report);
+struct LogprobOptions {
+  int n_tokens = 0;          // ids from here up are padding
+  int n_top = 0;             // the likeliest tokens to report beside each one, best first
+  bool with_prompt = false;  // whose first token nothing predicts
+};
+
+using LogprobReport = std::function<void(Logprob chosen, std::span<const Logprob> top)>;
+
+// Has `request` report each token of its reply. Takes the place of its on_logits, and runs after
+// its on_token.
+void report_logprobs(Request& request, const LogprobOptions& options, LogprobReport report);
 
 }  // namespace llamarada

@@ -1,5 +1,6 @@
 #include "src/engine/text_stream.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -12,12 +13,16 @@ namespace {
 class Streamer {
  public:
   Streamer(const Tokenizer& tokenizer, TextStream stream)
-      : decoder_(tokenizer, stream.starts_text),
+      : tokenizer_(tokenizer),
+        shown_(std::move(stream.shown)),
+        decoder_(tokenizer, stream.starts_text),
         stops_(stream.stops),
         on_text_(std::move(stream.on_text)) {}
 
   bool push(Token token) {
-    show(stops_.push(decoder_.push(token)));
+    const bool is_shown = std::ranges::count(shown_, token) > 0;
+    show(stops_.push(is_shown ? decoder_.flush() + tokenizer_.piece(token).text
+                              : decoder_.push(token)));
     return !stops_.stopped();
   }
 
@@ -31,6 +36,8 @@ class Streamer {
     if (!text.empty()) on_text_(text);
   }
 
+  const Tokenizer& tokenizer_;
+  std::vector<Token> shown_;
   StreamDecoder decoder_;
   StopMatcher stops_;
   std::function<void(std::string_view)> on_text_;

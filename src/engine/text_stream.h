@@ -15,6 +15,7 @@ struct TextStream {
   std::vector<std::string> stops = {};  // the reply ends before the first of these, as kStopped
   bool starts_text = true;              // false: the reply continues the prompt's text
   std::function<void(std::string_view)> on_text;  // whole UTF-8, never empty
+  std::vector<Token> shown = {};                  // control tokens that yield their names
 };
 
 // Has `request` decode its reply into `stream`, after its own on_token. Takes the place of its

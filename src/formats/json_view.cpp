@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "src/base/error.h"
+#include "src/base/json_nesting.h"
 #include "src/formats/reading.h"
 
 namespace llamarada {
@@ -12,20 +13,6 @@ namespace {
 
 constexpr size_t kMaxBytes = 16 << 20;
 constexpr int kMaxDepth = 64;
-
-// Counted before parsing: the library's callback for this costs quadratic time on a wide object.
-bool nests_too_deeply(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size() && depth <= kMaxDepth; ++i) {
-    const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (!in_string && (c == '[' || c == '{')) ++depth;
-    if (!in_string && (c == ']' || c == '}')) --depth;
-  }
-  return depth > kMaxDepth;
-}
 
 }  // namespace
 
@@ -35,7 +22,7 @@ struct JsonView::Document {
 };
 
 JsonView JsonView::parse(std::string_view text, const std::filesystem::path& source) {
-  if (text.size() > kMaxBytes || nests_too_deeply(text)) {
+  if (text.size() > kMaxBytes || !json_is_within(text, kMaxDepth, INT32_MAX)) {
     fail("{} has JSON past the limit of {} bytes or {} levels; download it again", source.string(),
          kMaxBytes, kMaxDepth);
   }

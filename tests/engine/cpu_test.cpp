@@ -100,15 +100,16 @@ TEST(Cpu, ABiasSteersTheSampleButNotItsLogprob) {
   std::ranges::sort(sorted, std::greater());
 
   int n_reports = 0;
-  report_logprobs(request, kTiny.vocab_size, 3, [&](Logprob sampled, std::span<const Logprob> top) {
-    ++n_reports;
-    EXPECT_NEAR(sampled.logprob, logits[123] - std::log(total), 1e-6);
-    ASSERT_EQ(top.size(), 3);
-    for (int i = 0; i < 3; ++i) {
-      EXPECT_EQ(logits[top[i].token], sorted[i]);
-      EXPECT_NEAR(top[i].logprob, sorted[i] - std::log(total), 1e-6);
-    }
-  });
+  report_logprobs(request, {kTiny.vocab_size, 3},
+                  [&](Logprob sampled, std::span<const Logprob> top) {
+                    ++n_reports;
+                    EXPECT_NEAR(sampled.logprob, logits[123] - std::log(total), 1e-6);
+                    ASSERT_EQ(top.size(), 3);
+                    for (int i = 0; i < 3; ++i) {
+                      EXPECT_EQ(logits[top[i].token], sorted[i]);
+                      EXPECT_NEAR(top[i].logprob, sorted[i] - std::log(total), 1e-6);
+                    }
+                  });
   EXPECT_EQ(h.run(request).reply, std::vector<Token>{123});
   EXPECT_EQ(n_reports, 1);
 }
