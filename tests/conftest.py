@@ -1,9 +1,12 @@
-"""Where the Python tests find the build, the public data and a trained model."""
+"""Where the Python tests find the build, the public data, trained models and the devices."""
 
+import lzma
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from program import attempt
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 TRAINED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,3 +40,43 @@ def trained_model():
         return Path(snapshot_download(TRAINED_MODEL, allow_patterns=wanted))
     except OSError as error:
         go_without(f"cannot download {TRAINED_MODEL}: {error}")
+
+
+@pytest.fixture(scope="session")
+def unpack(data_folder, tmp_path_factory):
+    """Gives a packed file of the data folder as a plain one, in a folder of its own."""
+
+    def unpacked(name):
+        packed = data_folder / f"{name}.xz"
+        path = tmp_path_factory.mktemp("data") / packed.stem
+        path.write_bytes(lzma.decompress(packed.read_bytes()))
+        return path
+
+    return unpacked
+
+
+@pytest.fixture(scope="session")
+def tok512(data_folder):
+    return data_folder / "stories260K" / "tok512.bin"
+
+
+@pytest.fixture(scope="session")
+def stories(unpack, tok512):
+    """With its tokenizer beside it."""
+    path = unpack("stories260K/stories260K.bin")
+    shutil.copy(tok512, path.parent)
+    return path
+
+
+@pytest.fixture(scope="session")
+def why_no_gpu(stories):
+    result = attempt(stories, "--device", "cuda", "--max-tokens", 1)
+    return result.err.strip() if "no usable GPU" in result.err else ""
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """The flags that choose it."""
+    if request.param == "cuda" and (why := request.getfixturevalue("why_no_gpu")):
+        pytest.skip(why)
+    return ["--device", request.param]

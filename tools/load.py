@@ -178,7 +178,9 @@ def main() -> None:
             continue
         if index == 0:
             print(*row, sep="  ")
-        cells = {name: "-" if value is None else f"{round(value, 2)}" for name, value in row.items()}
+        cells = {
+            name: "-" if value is None else f"{round(value, 2)}" for name, value in row.items()
+        }
         print(*(cell.rjust(len(name)) for name, cell in cells.items()), sep="  ", flush=True)
 
 

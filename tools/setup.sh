@@ -10,13 +10,14 @@ cd "$(dirname "$0")/.."
 group=${1:-build}
 packages=(ca-certificates cmake g++ ninja-build libcli11-dev libcurl4-openssl-dev libedit-dev
   libfmt-dev libhwy-dev libpcre2-dev libutf8proc-dev nettle-dev nlohmann-json3-dev)
-# Debian 12's default Boost is older than 1.81.
+test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
+# Debian 12's default Boost is older than 1.81, and Ubuntu has Chromium only as a snap.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
   packages+=(libboost1.81-dev)
+  test_packages+=(chromium)
 else
   packages+=(libboost-dev)
 fi
-test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
 case $group in
   build) ;;
   test) packages+=("${test_packages[@]}") ;;
