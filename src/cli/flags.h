@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "src/engine/engine.h"
-#include "src/server/server.h"
+#include "src/server/options.h"
 
 namespace llamarada::cli {
 

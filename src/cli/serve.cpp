@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "src/base/error.h"
 #include "src/cli/console.h"
 #include "src/cli/modes.h"
 #include "src/cli/session.h"
@@ -22,6 +23,10 @@ std::string name_of_model(const std::string& model) {
 }  // namespace
 
 int serve(const Flags& flags) {
+  if (flags.cache_positions > 0 && flags.cache_positions < flags.engine.backend.context) {
+    fail("--cache {} cannot hold one --context of {}; raise the first or lower the second",
+         flags.cache_positions, flags.engine.backend.context);
+  }
   server::ServerOptions options = flags.server;
   const char* key = std::getenv("LLAMARADA_API_KEY");
   if (options.api_key.empty() && key != nullptr) options.api_key = key;

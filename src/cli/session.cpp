@@ -55,7 +55,10 @@ Engine& open_engine(const EngineOptions& options) {
   const int declared = engine.config().max_context;
   const bool is_cut = options.backend.context == 0 && engine.context() < declared;
   note("{} on {}, context {}{}, loaded in {:.2f} s", engine.family(), engine.info().device,
-       engine.context(), is_cut ? formatted(" (what memory holds of {})", declared) : "",
+       engine.context(),
+       is_cut ? formatted(" (what {} holds of {})",
+                          options.backend.n_pages > 0 ? "the cache" : "memory", declared)
+              : "",
        engine.load_seconds());
   return engine;
 }

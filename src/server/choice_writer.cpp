@@ -56,6 +56,7 @@ void ChoiceWriter::add(std::string_view text) {
 }
 
 void ChoiceWriter::add(const ScoredToken& token) {
+  if (wants_no_more()) return;
   std::string top;
   if (order_.is_chat) {
     for (const Logprob& other : token.top) {
@@ -83,7 +84,8 @@ void ChoiceWriter::add_columns(Token token, std::string_view logprob, std::strin
 
 void ChoiceWriter::finish(Finish reason) {
   parser_.flush(parts_);
-  const bool is_cut = reason == Finish::kTokenLimit || reason == Finish::kContextFull;
+  const bool is_cut =
+      !wants_no_more() && (reason == Finish::kTokenLimit || reason == Finish::kContextFull);
   finish_reason_ = is_cut ? "length" : parser_.n_calls() > 0 ? "tool_calls" : "stop";
 }
 

@@ -26,6 +26,7 @@ class ChoiceWriter {
   void add(const ScoredToken& token);
   void finish(Finish reason);
 
+  bool wants_no_more() const { return parser_.has_ended(); }
   bool has_news() const;
   // An item of "choices", with all that has been added since the last.
   std::string take();

@@ -21,7 +21,8 @@ struct Update {
 
 class Mailbox {
  public:
-  Mailbox(int n_choices, Wake wake) : n_tokens_(n_choices), wake_(std::move(wake)) {}
+  Mailbox(int n_choices, Wake wake)
+      : cancel(n_choices), n_tokens_(n_choices), wake_(std::move(wake)) {}
 
   // These two are for the engine's thread.
   void count_token(int choice) { ++n_tokens_[choice]; }
@@ -38,7 +39,7 @@ class Mailbox {
     return std::exchange(updates_, {});
   }
 
-  std::atomic<bool> cancel = false;
+  std::vector<std::atomic<bool>> cancel;  // for each choice
 
  private:
   std::vector<int> n_tokens_;
@@ -54,7 +55,7 @@ Request request_for(const Order& order, int choice, const ServedModel& model,
   Request request = order.request;
   request.prompt = prompt.tokens;
   request.sampling.choice = choice % order.n;
-  request.cancel = &mailbox->cancel;
+  request.cancel = &mailbox->cancel[choice];
   request.on_finish = [=](const Outcome& outcome) { shared->post(choice, outcome); };
   request.on_token = [=](Token) {
     mailbox->count_token(choice);
@@ -84,6 +85,7 @@ class Completion : public Pending {
  public:
   Completion(Order order, const ServedModel& model, Wake wake)
       : order_(std::move(order)),
+        model_(model),
         mailbox_(std::make_shared<Mailbox>(order_.n_choices(), std::move(wake))),
         n_tokens_(order_.n_choices()) {
     const std::string id = formatted("{:08x}{:08x}", fresh_seed(), fresh_seed());
@@ -92,18 +94,20 @@ class Completion : public Pending {
                                             : "chat.completion";
     head_ = formatted(R"("id":"{}cmpl-{}","object":"{}","created":{},"model":{},"seed":{})",
                       order_.is_chat ? "chat" : "", id, kind, std::time(nullptr),
-                      json_text(model.name), order_.request.sampling.seed);
+                      json_text(model.options.model_name), order_.request.sampling.seed);
     for (const Order::Prompt& prompt : order_.prompts) n_prompt_ += std::ssize(prompt.tokens);
     for (int i = 0; i < order_.n_choices(); ++i) {
       writers_.emplace_back(order_, model.engine.tokenizer(), i, id);
     }
   }
-  ~Completion() override { mailbox_->cancel = true; }
+  ~Completion() override {
+    for (std::atomic<bool>& cancel : mailbox_->cancel) cancel = true;
+  }
 
-  std::vector<Request> requests(const ServedModel& model) const {
+  std::vector<Request> requests() const {
     std::vector<Request> result(order_.n_choices());
     for (int i = 0; i < order_.n_choices(); ++i)
-      result[i] = request_for(order_, i, model, mailbox_);
+      result[i] = request_for(order_, i, model_, mailbox_);
     return result;
   }
 
@@ -112,6 +116,7 @@ class Completion : public Pending {
       const auto* outcome = std::get_if<Outcome>(&update.news);
       if (outcome != nullptr && outcome->error) {
         const ApiError error = failure(outcome->error);
+        model_.options.on_notice(formatted("a request failed: {}", error.what()));
         response.status = error.status();
         response.body += order_.is_streamed ? event(error.json()) : error.json();
         return true;
@@ -143,6 +148,7 @@ class Completion : public Pending {
     int n_tokens = update.n_tokens;
     if (const auto* text = std::get_if<std::string>(&update.news)) writer.add(*text);
     if (const auto* token = std::get_if<ScoredToken>(&update.news)) writer.add(*token);
+    if (writer.wants_no_more()) mailbox_->cancel[update.choice] = true;
     if (const auto* outcome = std::get_if<Outcome>(&update.news)) {
       writer.finish(outcome->finish);
       n_tokens = outcome->n_generated;
@@ -161,6 +167,7 @@ class Completion : public Pending {
   }
 
   const Order order_;
+  const ServedModel& model_;
   const std::shared_ptr<Mailbox> mailbox_;
   std::string head_;  // the members that every chunk repeats
   std::vector<ChoiceWriter> writers_;
@@ -181,7 +188,7 @@ HttpResponse complete(Order order, const ServedModel& model, Dispatcher& dispatc
   }
   if (!order.notice.empty()) response.headers.emplace_back("Llamarada-Notice", order.notice);
   auto completion = std::make_unique<Completion>(std::move(order), model, std::move(wake));
-  dispatcher.submit(completion->requests(model));
+  dispatcher.submit(completion->requests());
   response.pending = std::move(completion);
   return response;
 }

@@ -1,10 +1,6 @@
 // The only file that includes Boost, which is slow to compile.
 #include "src/server/http.h"
 
-// clang-format off
-#include <utility>  // first, as Boost's awaitable.hpp has not always included it
-// clang-format on
-
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/redirect_error.hpp>
@@ -15,6 +11,7 @@
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
+#include <charconv>
 #include <csignal>
 #include <set>
 
@@ -50,11 +47,25 @@ struct Site {
   bool is_stopping = false;
 };
 
+std::string path_of(std::string_view target) {
+  target = target.substr(0, target.find('?'));
+  std::string path;
+  for (size_t i = 0; i < target.size(); ++i) {
+    const std::string_view digits = target.substr(i + 1, 2);
+    uint8_t byte = 0;
+    const bool is_escape =
+        target[i] == '%' &&
+        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() == 2;
+    path += is_escape ? static_cast<char>(byte) : target[i];
+    if (is_escape) i += 2;
+  }
+  return path;
+}
+
 HttpRequest head_of(const Parser::value_type& message) {
-  const std::string target(message.target());
   HttpRequest request{
       .method = message.method() == http::verb::head ? "GET" : std::string(message.method_string()),
-      .path = target.substr(0, target.find('?')),
+      .path = path_of(message.target()),
       .host = std::string(message[http::field::host]),
       .authorization = std::string(message[http::field::authorization]),
       .origin = {}};

@@ -18,7 +18,7 @@ constexpr int kMaxHeaderBytes = 32 << 10, kMaxBodyBytes = 8 << 20;
 
 struct HttpRequest {
   std::string method;  // HEAD comes as GET
-  std::string path;    // without the query
+  std::string path;    // unescaped, and without the query
   std::string host, authorization;
   std::optional<std::string> origin;
   std::string body = {};

@@ -81,7 +81,7 @@ Order read_common(Field& body, const ServedModel& model, int least_tokens, int d
   Order order;
   Request& request = order.request = model.engine.new_request({});
   request.max_tokens = default_tokens;
-  model.set_defaults(request);
+  model.options.set_defaults(request);
   request.max_tokens = either(body, "max_tokens", "max_completion_tokens")
                            .integer_or(request.max_tokens, least_tokens, INT32_MAX);
   read_sampling(body, request.sampling);
@@ -123,7 +123,7 @@ void note_omissions(Order& order, const Tokenizer& tokenizer, std::string_view t
 // Returns the tools as the template gets them.
 std::string read_tool_use(Field& body, const ServedModel& model, Order& order) {
   const Field tools = body["tools"], choice = body["tool_choice"];
-  const bool may_call_several = body["parallel_tool_calls"].flag_or(true);
+  order.syntax.ends_after_call = !body["parallel_tool_calls"].flag_or(true);
   const std::string mode = choice.is_text() || !choice ? choice.text_or("auto") : "";
   if (mode != "auto" && mode != "none") {
     choice.refuse("is not supported unless it is 'auto' or 'none', as a call cannot be forced",
@@ -133,7 +133,6 @@ std::string read_tool_use(Field& body, const ServedModel& model, Order& order) {
   if (mode == "none" || order.syntax.tool_names.empty()) return {};
   require_tool_use(tools, model.call_format);
   order.syntax.calls = model.call_format;
-  if (!may_call_several) order.stops.emplace_back(kCallClose);
   return tools.json();
 }
 

@@ -66,9 +66,12 @@ bool ReplyParser::advance(ReplyParts& out) {
     case State::kCall:
       return scan_call(out);
     case State::kAfterCall:
+      return skip_marker(kCallClose, State::kAnswer, State::kAnswer);
+    case State::kEnded:
       break;
   }
-  return skip_marker(kCallClose, State::kAnswer, State::kAnswer);
+  held_.clear();
+  return false;
 }
 
 // Takes `marker` away if it comes next, after any white space.
@@ -155,7 +158,8 @@ void ReplyParser::end_call(ReplyParts& out) {
   if (!call_.is_announced) out.content.append(held_, 0, call_.next);
   held_.erase(0, call_.next);
   drops_space_ = call_.is_announced;
-  state_ = call_.is_announced ? State::kAfterCall : State::kAnswer;
+  const State after_call = syntax_.ends_after_call ? State::kEnded : State::kAfterCall;
+  state_ = call_.is_announced ? after_call : State::kAnswer;
 }
 
 }  // namespace llamarada::server

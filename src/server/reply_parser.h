@@ -24,6 +24,7 @@ struct ReplySyntax {
   bool starts_in_reasoning = false;  // the prompt ends in <think>
   CallFormat calls = CallFormat::kNone;
   std::vector<std::string> tool_names = {};
+  bool ends_after_call = false;  // the first; what follows is dropped
 };
 
 // A reply, or a stretch of one.
@@ -49,9 +50,18 @@ class ReplyParser {
   void flush(ReplyParts& out);  // at the end: what was held back
 
   int n_calls() const { return n_calls_; }
+  bool has_ended() const { return state_ == State::kEnded; }
 
  private:
-  enum class State : uint8_t { kStart, kReasoning, kAnswerStart, kAnswer, kCall, kAfterCall };
+  enum class State : uint8_t {
+    kStart,
+    kReasoning,
+    kAnswerStart,
+    kAnswer,
+    kCall,
+    kAfterCall,
+    kEnded
+  };
 
   // A call's object, as far as it has been read. Offsets are into held_.
   struct CallScan {

@@ -1,7 +1,6 @@
 #include "src/server/served_model.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "src/server/api_error.h"
 #include "src/text/unicode.h"
@@ -35,9 +34,8 @@ CallFormat call_format_of(const ChatTemplate& chat_template, const Tokenizer& to
 
 }  // namespace
 
-ServedModel::ServedModel(const Engine& engine, std::string name,
-                         std::function<void(Request&)> set_defaults)
-    : engine(engine), name(std::move(name)), set_defaults(std::move(set_defaults)) {
+ServedModel::ServedModel(const Engine& engine, const ServerOptions& options)
+    : engine(engine), options(options) {
   try {
     chat_template = engine.chat_template();
   } catch (const Error& error) {
@@ -55,11 +53,11 @@ ServedModel::ServedModel(const Engine& engine, std::string name,
 }
 
 void ServedModel::require_name(const std::string& asked) const {
-  if (asked == name) return;
+  if (asked == options.model_name) return;
   throw ApiError(404,
                  formatted("the model here is '{}', not '{}'; ask for that or for none, or start "
                            "the server with --model-name",
-                           name, asked.substr(0, 200)),
+                           options.model_name, asked.substr(0, 200)),
                  "model", "model_not_found");
 }
 

@@ -47,10 +47,10 @@ class Api : public Service {
     };
     const std::string card = formatted(
         R"({{"id":{},"object":"model","created":{},"owned_by":"llamarada","max_model_len":{}}})",
-        json_text(model.name), std::time(nullptr), model.engine.context());
+        json_text(options.model_name), std::time(nullptr), model.engine.context());
     constant("/health", Key::kNotNeeded, R"({"status":"ok"})");
     constant("/v1/models", Key::kNeeded, R"({"object":"list","data":[)" + card + "]}");
-    constant("/v1/models/" + model.name, Key::kNeeded, card);
+    constant("/v1/models/" + options.model_name, Key::kNeeded, card);
 
     const auto completions = [&](const char* path, auto read_order) {
       routes_[path] = {"POST", Key::kNeeded, [&, read_order](const std::string& body, Wake wake) {
@@ -148,7 +148,7 @@ Server::Server(ServerOptions options)
 
 void Server::run(Engine& engine) {
   const auto& notice = options_.on_notice;
-  const ServedModel model(engine, options_.model_name, options_.set_defaults);
+  const ServedModel model(engine, options_);
   if (!model.chat_template) notice("chat is off: " + model.why_no_chat);
   Dispatcher dispatcher(engine, options_.max_queue);
   Api api(options_, http_, model, dispatcher);
@@ -158,8 +158,8 @@ void Server::run(Engine& engine) {
                              std::chrono::seconds(options_.idle_seconds)};
   const auto on_start = [&] {
     notice(formatted("serving {} with {} slots and a cache of {} positions at http://{}:{}",
-                     model.name, info.n_slots, int64_t{info.n_pages} * kPageSize, http_.host(),
-                     http_.port()));
+                     options_.model_name, info.n_slots, int64_t{info.n_pages} * kPageSize,
+                     http_.host(), http_.port()));
   };
   const auto on_stop = [&] {
     notice("stopping once the requests under way have finished; a second signal stops at once");

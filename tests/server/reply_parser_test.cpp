@@ -84,6 +84,14 @@ TEST(ReplyParser, TaggedCalls) {
   expect_parts(kTagged, R"(<tool_call>{"name": "f", "arguments": {"a": "cu)", R"(||f({"a": "cu))");
 }
 
+TEST(ReplyParser, AReplyMayEndAfterItsFirstCall) {
+  ReplySyntax syntax = kTagged;
+  syntax.ends_after_call = true;
+  expect_parts(syntax, R"(<think>use </tool_call></think><tool_call>{"name": "f"}</tool_call> and
+                          <tool_call>{"name": "g"})",
+               "use </tool_call>||f({})");
+}
+
 TEST(ReplyParser, BareCalls) {
   expect_parts(kBare, R"( {"name": "f", "parameters": {"a": 1}})", R"(||f({"a": 1}))");
   expect_parts(kBare, R"({"type": "function", "name": "g", "parameters": {}} and)", "|and|g({})");

@@ -5,7 +5,7 @@ import math
 import struct
 
 import pytest
-from program import EOS, byte_ids, write_bigram_model
+from program import EOS, byte_ids, ids, write_bigram_model
 from serving import CHAT, FIRST_PIECE, TEXT, user
 
 BOTH_WAYS = pytest.mark.parametrize("stream", [False, True])
@@ -186,10 +186,33 @@ def test_another_model_is_not_answered_for(hello):
 def test_a_damaged_model_gives_an_error_and_no_text(serve, tmp_path, tok512, stream):
     model = write_bigram_model(tmp_path / "model.bin", {}, {})
     model.write_bytes(model.read_bytes()[:-4] + struct.pack("<f", math.nan))
-    response = serve(model, "-z", tok512).chat(stream=stream)
+    server = serve(model, "-z", tok512)
+    response = server.chat(stream=stream)
+    assert "not finite" in server.expect("a request failed")
     error = json.loads(response.body.removeprefix(b"data: "))["error"]
     assert response.status == (200 if stream else 500)
     assert error["type"] == "server_error" and "not finite" in error["message"]
+
+
+def test_a_reply_that_may_call_one_tool_ends_there(saying, data_folder):
+    pieces = ["<tool_call>", '{"name": "f"}', "</tool_call>"]
+    template = data_folder / "chat-templates" / "Qwen3.jinja"
+    server = saying(pieces, "--chat-template", template, ends=False, context=200_000)
+    choices = server.chat(tools=[TOOL], parallel_tool_calls=False, n=2).json()["choices"]
+    assert [(len(c["message"]["tool_calls"]), c["finish_reason"]) for c in choices] == [
+        (1, "tool_calls")
+    ] * 2
+
+
+def test_a_marker_counts_even_as_a_control_token(serve, trained_model, tmp_path):
+    tokenizer = tmp_path / "tokenizer.json"
+    tokenizer.write_text(
+        (trained_model / tokenizer.name).read_text().replace("<repo_name>", "<think>")
+    )
+    server = serve(trained_model, "-z", tokenizer, "--context", 256)
+    (think,) = ids("-z", tokenizer, "-i", "<think>")
+    message = server.chat(logit_bias={think: 100}, max_tokens=2).json()["choices"][0]["message"]
+    assert (message["reasoning_content"], message["content"]) == ("<think>", "")
 
 
 def test_a_model_without_a_template_still_completes(serve, unpack):

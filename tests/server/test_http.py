@@ -21,7 +21,7 @@ def read_to_end(connection):
 
 def test_routes(hello):
     assert hello.ask("/health").json() == {"status": "ok"}
-    assert hello.ask("/v1/models").json()["data"] == [hello.ask("/v1/models/m").json()]
+    assert hello.ask("/v1/models").json()["data"] == [hello.ask("/v1/models/%6D").json()]
     assert "/v1/completions" in hello.ask("/v1/embeddings", {}).error(404)["message"]
     assert hello.ask(CHAT).error(405) and hello.ask(CHAT).headers["Allow"] == "POST"
 
@@ -175,6 +175,12 @@ def test_it_listens_on_loopback_unless_it_has_a_key(hello, stories, monkeypatch)
     assert "needs an API key" in refusal(*flags, 0, "--host", "0.0.0.0")
     assert "line end" in refusal(*flags, 0, "--api-key", "secret\r")
     assert "cannot listen" in refusal(*flags, hello.port)
+
+
+def test_flags_that_cannot_work_are_refused(stories):
+    flags = [stories, "-m", "serve", "--port", 0]
+    assert "--cache 64" in refusal(*flags, "--cache", 64, "--context", 128)
+    assert "absent.jinja" in refusal(*flags, "--chat-template", "absent.jinja")
 
 
 def test_the_key(saying):
