@@ -73,7 +73,12 @@ void Scheduler::step() {
     if (std::exchange(may_admit_, false)) admit();
     prefill();
     launch_ahead();
-    if (n_in_flight_ > 0) collect();
+    if (n_in_flight_ > 0) {
+      collect();
+    } else if (!std::ranges::all_of(running_, &Sequence::is_prefilled)) {
+      // Or a GPU would be handed all of a long prompt, with no way to cancel it or to get in first.
+      backend_.synchronize();
+    }
   } catch (...) {
     while (!running_.empty()) {
       running_.front().outcome.error = std::current_exception();

@@ -137,6 +137,14 @@ def test_a_client_that_leaves_stops_the_work(saying, stream, n_prompt):
     assert n_prompt == 1 or metrics["generated_tokens_total"] == 0
 
 
+def test_a_device_is_not_handed_more_of_a_prompt_than_a_chunk(simulated):
+    server = simulated(1000, 200, "--context", 1 << 20, "--slots", 2)
+    with server.connect(wire(TEXT, {"prompt": [20] * 1_000_000})):  # minutes of work
+        server.wait_for(sequences_running=1)
+        assert server.complete(max_tokens=1).status == 200
+    assert server.wait_until_idle()[CANCELLED] == 1
+
+
 def test_a_long_prompt_does_not_stall_a_stream(saying):
     server = saying(["ab", "cd"], ends=False, context=200_000)
     with server.connect(wire(TEXT, {**LONG, "prompt": [20] * 100_000})):

@@ -38,12 +38,17 @@ class SimulatedDevice : public FakeBackend {
     FakeBackend::launch();
   }
   std::span<const Token> collect() override {
-    while (Clock::now() < step_ends_.front()) continue;
+    wait_until(step_ends_.front());
     step_ends_.pop_front();
     return FakeBackend::collect();
   }
+  void synchronize() override { wait_until(busy_until_); }
 
  private:
+  static void wait_until(Clock::time_point time) {
+    while (Clock::now() < time) continue;
+  }
+
   Clock::time_point enqueue(double microseconds) {
     const std::chrono::nanoseconds time(static_cast<int64_t>(microseconds * 1000));
     return busy_until_ = std::max(busy_until_, Clock::now()) + time;
