@@ -106,7 +106,7 @@ Order read_common(Field& body, const ServedModel& model, int least_tokens, int d
 
 void add_prompt(Order& order, Order::Prompt prompt, const Field& source, const Engine& engine) {
   if (std::ssize(prompt.tokens) > engine.context()) {
-    source.refuse(formatted("comes to {} tokens, and the context holds {}; shorten it",
+    source.refuse(formatted("is too long: {} tokens, and the context holds {}; shorten it",
                             prompt.tokens.size(), engine.context()),
                   "context_length_exceeded");
   }
