@@ -30,31 +30,31 @@ struct alignas(16) Part {
   float largest, total;
 };
 
-// The same for four dimensions, in registers.
+// The same for two dimensions, in registers.
 struct Slice {
-  float4 sums{};
+  float2 sums{};
   float largest = -INFINITY, total = 0;
 };
 
-// Merges `part_at(0)` to `part_at(count - 1)`, with eight loads in flight.
-template <class PartAt>
+// Merges `part_at(0)` to `part_at(count - 1)`, with kBatch loads in flight.
+template <int kBatch, class PartAt>
 __device__ Slice merge(int count, int dim, const PartAt& part_at) {
   Slice merged;
-  for (int first = 0; first < count; first += 8) {
-    Slice slices[8];
-    float largest = merged.largest;
+#pragma unroll 1
+  for (int first = 0; first < count; first += kBatch) {
+    Slice slices[kBatch];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < kBatch; ++i) {
       if (first + i >= count) continue;
       const auto& part = part_at(first + i);
-      slices[i] = {*reinterpret_cast<const float4*>(part.sums + dim), part.largest, part.total};
+      slices[i] = {*reinterpret_cast<const float2*>(part.sums + dim), part.largest, part.total};
     }
+    Slice sum{.largest = merged.largest};
 #pragma unroll
-    for (const Slice& slice : slices) largest = fmaxf(largest, slice.largest);
-    Slice sum{.largest = largest};
+    for (const Slice& slice : slices) sum.largest = fmaxf(sum.largest, slice.largest);
     const auto add = [&](const Slice& slice) {
-      const float weight = weight_of(slice.largest, largest);
-      add_scaled(sum.sums, {weight, weight}, slice.sums);
+      const float weight = weight_of(slice.largest, sum.largest);
+      sum.sums = {fmaf(weight, slice.sums.x, sum.sums.x), fmaf(weight, slice.sums.y, sum.sums.y)};
       sum.total = fmaf(weight, slice.total, sum.total);
     };
     add(merged);
@@ -80,6 +80,7 @@ class Block {
   static constexpr int kWarps = kDim > 128 ? 4 : 8;
   // A second split costs a trip through global memory, about as long as this many tiles.
   static constexpr int kMostUnsplit = kDim <= 64 ? 40 : kDim <= 128 ? 32 : 12;
+  static constexpr int kPrefetchedTiles = 3;  // by each warp
   using Softmax = RunningSoftmax<Tile, 1, 1>;
 
   struct alignas(128) Shared {
@@ -144,6 +145,7 @@ class Block {
   __device__ void run(const Task& task) {
     n_pushed_ = 0;
     for (int slot = 0; slot < ring_.n_slots(); ++slot) push_next(task);
+    prefetch(task);
     shared().reader.prepare(attention_, task.row);
     Tile* own_tile = tile_at(task, task.row.position / kTilePositions);
     __syncthreads();
@@ -164,6 +166,15 @@ class Block {
     if (tile >= task.end_tile) return;
     ring_.push(reinterpret_cast<const std::byte*>(tile_at(task, tile) + n_pushed_ % 2));
     ++n_pushed_;
+  }
+
+  // A short context should not wait on memory once the queries are there, so what the rings have
+  // no room for goes to L2.
+  __device__ void prefetch(const Task& task) const {
+    const int tile = task.first_tile + warp_ + (n_pushed_ / 2 + lane_index()) * kWarps;
+    if (lane_index() < kPrefetchedTiles && tile < task.end_tile) {
+      prefetch_to_l2(tile_at(task, tile), 2 * sizeof(Tile));
+    }
   }
 
   __device__ bool appends(const Task& task) const {
@@ -238,8 +249,9 @@ class Block {
 
   __device__ void write_out(const Task& task) const {
     const auto for_each_slice = [&](const auto& visit) {
-      for (int i = threadIdx.x; i < task.n_heads * (kDim / 4); i += kWarps * 32) {
-        visit(i / (kDim / 4), i % (kDim / 4) * 4);
+#pragma unroll 1
+      for (int i = threadIdx.x; i < task.n_heads * (kDim / 2); i += kWarps * 32) {
+        visit(i / (kDim / 2), i % (kDim / 2) * 2);
       }
     };
     const int first = task.row_index * attention_.n_heads + task.first_head;
@@ -248,18 +260,19 @@ class Block {
     };
 
     for_each_slice([&](int head, int dim) {
-      const Slice slice =
-          merge(kWarps, dim, [&](int warp) -> const Part<kDim>& { return parts_of(warp)[head]; });
+      const Slice slice = merge<kWarps>(
+          kWarps, dim, [&](int warp) -> const Part<kDim>& { return parts_of(warp)[head]; });
       if (task.n_splits == 1) return write_slice(task, head, dim, slice);
       Part<kDim>& part = split_part(head, task.split);
-      *reinterpret_cast<float4*>(part.sums + dim) = slice.sums;
+      *reinterpret_cast<float2*>(part.sums + dim) = slice.sums;
       if (dim != 0) return;
       part.largest = slice.largest;
       part.total = slice.total;
     });
     if (task.n_splits == 1 || !is_last_to_arrive(splits_.arrivals + first, task.n_splits)) return;
     for_each_slice([&](int head, int dim) {
-      write_slice(task, head, dim, merge(task.n_splits, dim, [&](int split) -> const Part<kDim>& {
+      write_slice(task, head, dim,
+                  merge<16>(task.n_splits, dim, [&](int split) -> const Part<kDim>& {
                     return split_part(head, split);
                   }));
     });
@@ -267,13 +280,9 @@ class Block {
 
   __device__ void write_slice(const Task& task, int head, int dim, const Slice& slice) const {
     const int head_dim = attention_.cache.head_dim;
-    const float sums[4] = {slice.sums.x, slice.sums.y, slice.sums.z, slice.sums.w};
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (dim + i >= head_dim) break;
-      store(attention_.out, task.row_index, (task.first_head + head) * head_dim + dim + i,
-            __fdividef(sums[i], slice.total));
-    }
+    if (dim >= head_dim) return;
+    store(attention_.out, task.row_index, (task.first_head + head) * head_dim + dim,
+          float2{__fdividef(slice.sums.x, slice.total), __fdividef(slice.sums.y, slice.total)});
   }
 
   const Attention& attention_;

@@ -6,13 +6,13 @@
 //
 // A chunk type has:
 //
-//   kCols, kGroup      columns, and columns that share a scale
+//   kCols, kGroup      columns, and columns that share a scale; an octet is eight groups
 //   Stored             what a file's row is an array of
 //   pack(source)       fills the chunk; a warp calls it
 //   Lane(chunk)        a lane's registers, with
-//     levels(step)     its weights, up to scale and minimum
-//     scale(group)     if kScaled: of rows g and g + 8
-//     mins(octet)      if kHasMins: what groups from 8 * octet add to their weights, as an A
+//     levels(step)     its weights, up to scale, kInputScale and minimum
+//     scales(octet, t) if kScaled: of rows g and g + 8 in the octet's group 2t, then in 2t + 1
+//     mins(octet)      if kHasMins: what the octet's groups add to their weights, as an A
 //                      fragment with group i in columns i and i + 8,
 //     min_scale()      up to this factor
 #pragma once
@@ -24,6 +24,8 @@ namespace llamarada::cuda {
 
 struct ChunkTraits {
   static constexpr bool kScaled = false, kHasMins = false, kHasEscapes = false;
+  static constexpr int kOctets = 1;
+  static constexpr float kInputScale = 1;
 };
 
 // Where a lane's `pair`-th pair of weights lies in the chunk; a step has four.
@@ -60,24 +62,20 @@ struct ChunkSource {
 // kCount words for each lane, interleaved so that a warp reads them in wide, whole lines.
 template <int kCount>
 struct LaneWords {
-  static constexpr int kWidth = kCount % 4 == 0 ? 4 : 2;
-  using Vector = std::conditional_t<kWidth == 4, uint4, uint2>;
-  Vector vectors[kCount / kWidth][32];
+  uint4 vectors[kCount / 4][32];
 
   __device__ uint32_t& word(int i) {
-    return reinterpret_cast<uint32_t*>(&vectors[i / kWidth][lane_index()])[i % kWidth];
+    return reinterpret_cast<uint32_t*>(&vectors[i / 4][lane_index()])[i % 4];
   }
 
   __device__ void read(uint32_t (&words)[kCount]) const {
 #pragma unroll
-    for (int i = 0; i < kCount; i += kWidth) {
-      const Vector vector = vectors[i / kWidth][lane_index()];
+    for (int i = 0; i < kCount; i += 4) {
+      const uint4 vector = vectors[i / 4][lane_index()];
       words[i] = vector.x;
       words[i + 1] = vector.y;
-      if constexpr (kWidth == 4) {
-        words[i + 2] = vector.z;
-        words[i + 3] = vector.w;
-      }
+      words[i + 2] = vector.z;
+      words[i + 3] = vector.w;
     }
   }
 };

@@ -1,4 +1,7 @@
 // A warp's product of one chunk with the matching columns of a step's rows.
+//
+// Activations stay in registers, as B fragments, while the chunks of several tiles pass by. There
+// are two ways to hold them, which give the same bits.
 #pragma once
 
 #include "kernels/cuda/chunks.cuh"
@@ -6,91 +9,211 @@
 
 namespace llamarada::cuda {
 
-// Up to eight rows' activations over a chunk's columns, as B fragments. They stay in registers
-// while the chunks of several tiles pass by.
-template <class Chunk, class Value>
-struct Columns {
-  static constexpr int kSteps = Chunk::kCols / 16, kStepsInGroup = Chunk::kGroup / 16;
-  static constexpr int kOctets = Chunk::kHasMins ? Chunk::kCols / Chunk::kGroup / 8 : 1;
+__device__ inline float4 operator+(const float4& a, const float4& b) {
+  return {__fadd_rn(a.x, b.x), __fadd_rn(a.y, b.y), __fadd_rn(a.z, b.z), __fadd_rn(a.w, b.w)};
+}
 
-  FragmentB<kTermsOf<Value>> steps[kSteps];
-  FragmentB<1> group_sums[kOctets];  // of eight groups: a term of each, then a second term
+// The sum of a group's activations over each quad. They play A here, against a B of ones.
+template <int kSteps>
+__device__ inline float sum_of_group(const FragmentB<1>* steps) {
+  constexpr uint32_t kOnes = 0x3f803f80;
+  const uint2 a = steps[0].terms[0];
+  const uint2 b = kSteps == 2 ? steps[kSteps - 1].terms[0] : uint2{};
+  float4 sums{};
+  mma_bf16(sums, {a.x, a.y, b.x, b.y}, {kOnes, kOnes});
+  return sums.x + sums.z;
+}
 
-  // `row` is that of the lane's quad, from the chunk's first column.
-  __device__ void load(const Value* row) {
-#pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      steps[step] = load_fragment(row + 16 * step + 4 * lane_in_quad());
-    }
+// What a scaled chunk's activations need beyond their values.
+template <class Chunk>
+struct GroupSums {
+  FragmentB<1> octets[Chunk::kOctets];  // of eight groups: a term of each, then a second term
+
+  __device__ void set(int octet, float2 sums) {
+    octets[octet] = {uint2{take_term(sums), take_term(sums)}};
+  }
+
+  // A group's minimum multiplies its sum, so eight groups are one more product.
+  __device__ void add_mins(float4& sum, const typename Chunk::Lane& lane) const {
     if constexpr (Chunk::kHasMins) {
+      float4 product{};
 #pragma unroll
-      for (int octet = 0; octet < kOctets; ++octet) group_sums[octet] = sum_groups(octet);
+      for (int i = 0; i < Chunk::kOctets; ++i) mma(product, lane.mins(i), octets[i]);
+      add_scaled(sum, lane.min_scale(), product);
     }
-  }
-
-  // The activations play A here, against a B of ones.
-  __device__ float sum_group(int group) const {
-    constexpr uint32_t kOnes = 0x3f803f80;
-    const uint2 a = steps[group * kStepsInGroup].terms[0];
-    const uint2 b = kStepsInGroup == 2 ? steps[group * 2 + 1].terms[0] : uint2{};
-    float4 sums{};
-    mma_bf16(sums, {a.x, a.y, b.x, b.y}, {kOnes, kOnes});
-    return sums.x + sums.z;
-  }
-
-  __device__ FragmentB<1> sum_groups(int octet) const {
-    float2 own{};
-#pragma unroll
-    for (int t = 0; t < 4; ++t) {
-      const float2 sums{sum_group(8 * octet + 2 * t), sum_group(8 * octet + 2 * t + 1)};
-      own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
-    }
-    return {uint2{take_term(own), take_term(own)}};
   }
 };
 
-// A group's minimum multiplies the sum of its activations, so eight groups are one more product.
-template <class Chunk, class Value>
-__device__ inline void add_mins(float4& sum, const typename Chunk::Lane& lane,
-                                const Columns<Chunk, Value>& x) {
-  float4 product{};
+template <class Chunk, int kSteps>
+__device__ inline void scale_input(FragmentB<1> (&steps)[kSteps]) {
+  if constexpr (Chunk::kInputScale != 1) {
+    const uint32_t factor = bf16x2_nearest(Chunk::kInputScale, Chunk::kInputScale);
 #pragma unroll
-  for (int octet = 0; octet < Columns<Chunk, Value>::kOctets; ++octet) {
-    mma(product, lane.mins(octet), x.group_sums[octet]);
+    for (auto& [terms] : steps) {
+      terms[0] = {bf16x2_multiply(terms[0].x, factor), bf16x2_multiply(terms[0].y, factor)};
+    }
   }
-  add_scaled(sum, lane.min_scale(), product);
 }
 
-// sums[i] += chunk * x[i], as C fragments.
+// Eight rows for each of kBatches: a row in each column of B.
 template <class Chunk, class Value, int kBatches>
-__device__ inline void multiply_chunk(float4 (&sums)[kBatches], const typename Chunk::Lane& lane,
-                                      const Columns<Chunk, Value> (&x)[kBatches]) {
-  // Without scales, groups only break up the chain of dependent products.
-  constexpr int kStepsInGroup = Chunk::kScaled ? Chunk::kGroup / 16 : Chunk::kCols / 32;
+struct RowColumns {
+  static constexpr int kSteps = Chunk::kCols / 16, kGroupSteps = Chunk::kGroup / 16;
+
+  FragmentB<kTermsOf<Value>> steps[kBatches][kSteps];
+  GroupSums<Chunk> group_sums[kBatches];
+
+  // `row_at(n)` is row n from the chunk's first column.
+  template <class RowAt>
+  __device__ void load(const RowAt& row_at) {
 #pragma unroll
-  for (int group = 0; group < Chunk::kCols / 16 / kStepsInGroup; ++group) {
+    for (int i = 0; i < kBatches; ++i) {
+      const Value* own = row_at(8 * i + quad_index()) + 4 * lane_in_quad();
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) steps[i][step] = load_fragment(own + 16 * step);
+    }
+  }
+
+  __device__ void prepare() {
+    if constexpr (Chunk::kHasMins) {
+#pragma unroll
+      for (int i = 0; i < kBatches; ++i) {
+#pragma unroll
+        for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+          float2 own{};
+#pragma unroll
+          for (int t = 0; t < 4; ++t) {
+            const auto* pair = &steps[i][(8 * octet + 2 * t) * kGroupSteps];
+            const float2 sums{sum_of_group<kGroupSteps>(pair),
+                              sum_of_group<kGroupSteps>(pair + kGroupSteps)};
+            own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
+          }
+          group_sums[i].set(octet, own);
+        }
+        scale_input<Chunk>(steps[i]);
+      }
+    }
+  }
+
+  // sums[i] += scale * the product over `count` steps
+  __device__ void add_steps(float4 (&sums)[kBatches], const typename Chunk::Lane& lane, int first,
+                            int count, float2 scale) const {
     float4 products[kBatches] = {};
 #pragma unroll
-    for (int step = group * kStepsInGroup; step < (group + 1) * kStepsInGroup; ++step) {
+    for (int step = first; step < first + count; ++step) {
       const auto levels = lane.levels(step);
 #pragma unroll
-      for (int i = 0; i < kBatches; ++i) mma(products[i], levels, x[i].steps[step]);
+      for (int i = 0; i < kBatches; ++i) mma(products[i], levels, steps[i][step]);
     }
-    float2 scale{1, 1};
-    if constexpr (Chunk::kScaled) scale = lane.scale(group);
 #pragma unroll
     for (int i = 0; i < kBatches; ++i) add_scaled(sums[i], scale, products[i]);
   }
-  if constexpr (Chunk::kHasMins) {
+
+  // Turns zeros into chunk * batch i, as C fragments.
+  __device__ void multiply(float4 (&sums)[kBatches], const typename Chunk::Lane& lane) const {
+    if constexpr (!Chunk::kScaled) {
+      // Two chains of dependent products, not one.
+      add_steps(sums, lane, 0, kSteps / 2, {1, 1});
+      add_steps(sums, lane, kSteps / 2, kSteps / 2, {1, 1});
+    } else {
+      // In the order in which GroupColumns adds over the lanes of a quad.
+      float4 parts[4][kBatches] = {};
 #pragma unroll
-    for (int i = 0; i < kBatches; ++i) add_mins(sums[i], lane, x[i]);
+      for (int t = 0; t < 4; ++t) {
+#pragma unroll
+        for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+          const float4 scales = lane.scales(octet, t);
+          const int first = (8 * octet + 2 * t) * kGroupSteps;
+          add_steps(parts[t], lane, first, kGroupSteps, {scales.x, scales.y});
+          add_steps(parts[t], lane, first + kGroupSteps, kGroupSteps, {scales.z, scales.w});
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kBatches; ++i) {
+        sums[i] = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
+        group_sums[i].add_mins(sums[i], lane);
+      }
+    }
   }
-}
+};
+
+// One row and a scaled chunk: a group in each column of B. Of a group's product only its own column
+// counts, so each lane scales two groups of every eight, not all of them.
+template <class Chunk>
+struct GroupColumns {
+  static constexpr int kGroupSteps = Chunk::kGroup / 16;
+
+  FragmentB<1> steps[Chunk::kOctets][kGroupSteps];
+  GroupSums<Chunk> group_sums;
+
+  template <class RowAt>
+  __device__ void load(const RowAt& row_at) {
+    const Bfloat16* own = row_at(0) + quad_index() * Chunk::kGroup + 4 * lane_in_quad();
+#pragma unroll
+    for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+#pragma unroll
+      for (int i = 0; i < kGroupSteps; ++i) {
+        steps[octet][i] = load_fragment(own + 8 * Chunk::kGroup * octet + 16 * i);
+      }
+    }
+  }
+
+  __device__ void prepare() {
+    if constexpr (Chunk::kHasMins) {
+#pragma unroll
+      for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+        const float sum = sum_of_group<kGroupSteps>(steps[octet]);
+        group_sums.set(octet, {__shfl_sync(kAllLanes, sum, 8 * lane_in_quad()),
+                               __shfl_sync(kAllLanes, sum, 8 * lane_in_quad() + 4)});
+        scale_input<Chunk>(steps[octet]);
+      }
+    }
+  }
+
+  __device__ float4 product(const typename Chunk::Lane& lane, int group) const {
+    float4 c{};
+#pragma unroll
+    for (int i = 0; i < kGroupSteps; ++i) {
+      mma(c, lane.levels(group * kGroupSteps + i), steps[group / 8][i]);
+    }
+    return c;
+  }
+
+  // Only x and z of the sum have a row.
+  __device__ void multiply(float4 (&sums)[1], const typename Chunk::Lane& lane) const {
+    float2 part{};
+#pragma unroll
+    for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+      float4 own{};
+#pragma unroll
+      for (int t = 0; t < 4; ++t) {
+        const float4 even = product(lane, 8 * octet + 2 * t);
+        const float4 odd = product(lane, 8 * octet + 2 * t + 1);
+        const bool keep = t == 0 || t == lane_in_quad();
+        own = {keep ? even.x : own.x, keep ? even.z : own.y, keep ? odd.y : own.z,
+               keep ? odd.w : own.w};
+      }
+      const float4 scales = lane.scales(octet, lane_in_quad());
+      part = {fmaf(scales.z, own.z, fmaf(scales.x, own.x, part.x)),
+              fmaf(scales.w, own.w, fmaf(scales.y, own.y, part.y))};
+    }
+    const auto over_quad = [](float value) {
+      value += __shfl_xor_sync(kAllLanes, value, 1);
+      return value + __shfl_xor_sync(kAllLanes, value, 2);
+    };
+    sums[0] = {over_quad(part.x), 0, over_quad(part.y), 0};
+    group_sums.add_mins(sums[0], lane);
+  }
+};
+
+template <class Chunk, class Value, int kRows>
+using Columns = std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>,
+                                   RowColumns<Chunk, Value, ceil_div(kRows, 8)>>;
 
 __device__ inline float value_of(float value) { return value; }
 __device__ inline float value_of(Bfloat16 value) { return value.value(); }
 
-// sums[i] += the chunk's escapes * x. `row_at(n)` is row n from the chunk's first column.
+// sums[i] += the chunk's escapes * batch i
 template <int kBatches, class RowAt>
 __device__ inline void add_escapes(float4 (&sums)[kBatches], const Bf12Chunk::Lane& lane,
                                    const EscapeRecord* overflow, const RowAt& row_at) {

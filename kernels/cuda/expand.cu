@@ -10,7 +10,7 @@ namespace {
 constexpr int kWarps = 8;
 
 // A warp for each chunk. The segment's rows [first, end) go to the rows of `out` from 0.
-__global__ void __launch_bounds__(kWarps * 32)
+__global__ void __launch_bounds__(kWarps * 32, 2)
     expand_rows(const __grid_constant__ Segment segment, int first, int end,
                 const __grid_constant__ Activations out) {
   release_next_kernel();

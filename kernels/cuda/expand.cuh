@@ -8,14 +8,15 @@ namespace llamarada::cuda {
 
 // A lane's four weights of a step, for row g (half 0) or row g + 8.
 template <int kTerms>
-__device__ inline float4 values_of(const FragmentA<kTerms>& fragment, int half) {
+__device__ inline float4 values_of(const FragmentA<kTerms>& fragment, int half, float factor = 1) {
   float4 sum{-0.0F, -0.0F, -0.0F, -0.0F};
 #pragma unroll
   for (int i = kTerms - 1; i >= 0; --i) {
     const uint4& term = fragment.terms[i];
     const float2 a = bf16x2_values(half == 0 ? term.x : term.y);
     const float2 b = bf16x2_values(half == 0 ? term.z : term.w);
-    sum = {sum.x + a.x, sum.y + a.y, sum.z + b.x, sum.w + b.y};
+    sum = {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(b.x, factor, sum.z),
+           fmaf(b.y, factor, sum.w)};
   }
   return sum;
 }
@@ -48,10 +49,14 @@ __device__ inline void expand_chunk(const Segment& segment, int tile, int chunk_
       const auto levels = lane.levels(step);
       float2 scale{1, 1};
       float2 offset{-0.0F, -0.0F};
-      if constexpr (Chunk::kScaled) scale = lane.scale(step * 16 / Chunk::kGroup);
-      if constexpr (Chunk::kHasMins) offset = offset_of(lane, step * 16 / Chunk::kGroup);
+      [[maybe_unused]] const int group = step * 16 / Chunk::kGroup;
+      if constexpr (Chunk::kScaled) {
+        const float4 two = lane.scales(group / 8, group % 8 / 2);
+        scale = group % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
+      }
+      if constexpr (Chunk::kHasMins) offset = offset_of(lane, group);
       const auto put_half = [&](int half, float a, float b) {
-        const float4 v = values_of(levels, half);
+        const float4 v = values_of(levels, half, Chunk::kInputScale);
         put(row_of_pair(half), col_of_pair(4 * step),
             float4{fmaf(a, v.x, b), fmaf(a, v.y, b), fmaf(a, v.z, b), fmaf(a, v.w, b)});
       };

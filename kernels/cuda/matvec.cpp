@@ -78,11 +78,13 @@ void run(const Gpu& gpu, const Matrix& matrix, const MatvecPlan& whole) {
     divide_work(gpu, matrix, plan);
 
     if (input.x.float32) {
-      launch_matvec<float, 1>(gpu, plan);
-    } else if (plan.input.n_rows <= 8) {
+      launch_matvec<float, 8>(gpu, plan);
+    } else if (plan.input.n_rows == 1) {
       launch_matvec<Bfloat16, 1>(gpu, plan);
+    } else if (plan.input.n_rows <= 8) {
+      launch_matvec<Bfloat16, 8>(gpu, plan);
     } else {
-      launch_matvec<Bfloat16, 2>(gpu, plan);
+      launch_matvec<Bfloat16, 16>(gpu, plan);
     }
   }
 }

@@ -33,11 +33,11 @@ class Lookahead {
   __device__ Lookahead(const SegmentPlan& plan, const Share& share, int chunk_bytes)
       : plan_(plan),
         share_(share),
+        ways_(plan.ways),
         chunk_bytes_(chunk_bytes),
         tile_step_(share.n_teams * plan.segment.n_chunks * chunk_bytes),
-        round_tile_(share.first_tile),
-        chunk_(share.way) {
-    start_column();
+        round_tile_(share.first_tile) {
+    start_round();
   }
 
   __device__ void push_next(Ring& ring) {
@@ -46,70 +46,87 @@ class Lookahead {
     next_ += tile_step_;
     tiles_left_ -= share_.n_teams;
     if (tiles_left_ > 0) return;
-    chunk_ += plan_.ways;
-    if (chunk_ >= plan_.segment.n_chunks) {
-      chunk_ = share_.way;
+    chunks_left_ -= ways_;
+    if (chunks_left_ > 0) {
+      next_ = column_ += ways_ * chunk_bytes_;
+      tiles_left_ = n_tiles_;
+    } else {
       round_tile_ += plan_.round_tiles;
+      start_round();
     }
-    start_column();
   }
 
  private:
-  __device__ void start_column() {
+  __device__ void start_round() {
     const int tile = round_tile_ + share_.team;
-    tiles_left_ = min(round_tile_ + plan_.round_tiles, share_.end_tile) - tile;
-    next_ = plan_.segment.chunks + int64_t{tile * plan_.segment.n_chunks + chunk_} * chunk_bytes_;
+    const int n_chunks = plan_.segment.n_chunks;
+    tiles_left_ = n_tiles_ = min(round_tile_ + plan_.round_tiles, share_.end_tile) - tile;
+    chunks_left_ = n_chunks - share_.way;
+    next_ = column_ = plan_.segment.chunks + int64_t{tile * n_chunks + share_.way} * chunk_bytes_;
   }
 
   const SegmentPlan& plan_;
   const Share& share_;
-  int chunk_bytes_, tile_step_;
-  int round_tile_, chunk_, tiles_left_;
+  int ways_, chunk_bytes_, tile_step_;
+  int round_tile_, n_tiles_, tiles_left_, chunks_left_;
+  const std::byte* column_;  // the chunk of this warp's first tile
   const std::byte* next_;
 };
 
-template <class Chunk, class Value, int kBatches>
+template <class Chunk, class Value, int kRows>
 __device__ inline void multiply_round(const MatvecInput& input, const SegmentPlan& plan,
                                       const Share& share, int n_tiles, const Partials& partials,
                                       Ring& ring, Lookahead& lookahead) {
+  constexpr int kBatches = ceil_div(kRows, 8);
   if (share.team >= n_tiles) return;
-#pragma unroll 1
-  for (int chunk = share.way; chunk < plan.segment.n_chunks; chunk += plan.ways) {
-    // Spare columns of B repeat the last row.
-    const auto row_at = [&](int row) {
-      const unsigned at = min(row, input.n_rows - 1) * input.x.stride + chunk * Chunk::kCols;
-      return reinterpret_cast<const Value*>(input.x.data) + at;
+  const int n_chunks = plan.segment.n_chunks;
+  const int ways = plan.ways;
+  // Spare columns of B repeat the last row.
+  const auto rows_from = [&](int chunk) {
+    return [&, chunk](int row) {
+      const unsigned start = kRows == 1 ? 0 : min(row, input.n_rows - 1) * input.x.stride;
+      return reinterpret_cast<const Value*>(input.x.data) + (start + chunk * Chunk::kCols);
     };
-    Columns<Chunk, Value> x[kBatches];
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) x[i].load(row_at(8 * i + quad_index()));
+  };
+
+  // One row takes so few registers that the next chunk's can be on their way.
+  Columns<Chunk, Value, kRows> ahead;
+  if constexpr (kRows == 1) ahead.load(rows_from(share.way));
+#pragma unroll 1
+  for (int chunk = share.way; chunk < n_chunks; chunk += ways) {
+    Columns<Chunk, Value, kRows> x;
+    if constexpr (kRows == 1) {
+      x = ahead;
+      ahead.load(rows_from(min(chunk + ways, n_chunks - 1)));
+    } else {
+      x.load(rows_from(chunk));
+    }
+    x.prepare();
 
 #pragma unroll 1
     for (int tile = share.team; tile < n_tiles; tile += share.n_teams) {
-      float4* own = partials.of_lane(tile, share.way);
       float4 sums[kBatches] = {};
-#pragma unroll
-      for (int i = 0; i < kBatches; ++i) {
-        if (chunk != share.way && partials.lane_has_rows(i)) sums[i] = own[4 * i];
-      }
-
       const typename Chunk::Lane lane(ring.front<Chunk>());
-      multiply_chunk(sums, lane, x);
+      x.multiply(sums, lane);
+      if constexpr (Chunk::kHasEscapes) {
+        add_escapes(sums, lane, plan.segment.overflow, rows_from(chunk));
+      }
       ring.pop();
       __syncwarp();
-      lookahead.push_next(ring);
-      if constexpr (Chunk::kHasEscapes) add_escapes(sums, lane, plan.segment.overflow, row_at);
 
+      float4* own = partials.of_lane(tile, share.way);
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
-        if (partials.lane_has_rows(i)) own[4 * i] = sums[i];
+        if (partials.lane_has_rows(i))
+          own[4 * i] = chunk == share.way ? sums[i] : sums[i] + own[4 * i];
       }
+      lookahead.push_next(ring);
     }
   }
 }
 
-template <class Value, int kBatches>
-__global__ void __launch_bounds__(kStageThreads, kBatches == 1 ? kStagesOnSm : 1)
+template <class Value, int kRows>
+__global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
     matvec(const __grid_constant__ MatvecPlan plan) {
   release_next_kernel();
   const int block = static_cast<int>(blockIdx.x);
@@ -126,31 +143,34 @@ __global__ void __launch_bounds__(kStageThreads, kBatches == 1 ? kStagesOnSm : 1
 #pragma unroll 1
   for (int slot = 0; slot < ring.n_slots(); ++slot) lookahead.push_next(ring);
 
-  const Partials partials(plan, part);
-  Finisher<kBatches == 1> finisher(plan, part, share.first_tile, share.end_tile);
+  const Partials partials{part.ways, kRows == 1 ? 1 : ceil_div(plan.input.n_rows, 2)};
+  Finisher<kRows == 1> finisher(plan, part, share.first_tile, share.end_tile);
   wait_for_previous_kernel();
-  finisher.start_loads();
+  if (kRows == 1)
+    finisher.start_loads();
+  else
+    finisher.share_norms();
 
   for (int tile = share.first_tile; tile < share.end_tile; tile += part.round_tiles) {
     const int n_tiles = min(part.round_tiles, share.end_tile - tile);
-    if (tile != share.first_tile) __syncthreads();
     visit_chunk(part.segment.layout, [&]<class Chunk>(std::type_identity<Chunk>) {
       using Stored = typename Chunk::Stored;
       if constexpr (std::is_same_v<Value, Bfloat16> || std::is_same_v<Stored, float> ||
                     std::is_same_v<Stored, Bfloat16>) {
-        multiply_round<Chunk, Value, kBatches>(plan.input, part, share, n_tiles, partials, ring,
-                                               lookahead);
+        multiply_round<Chunk, Value, kRows>(plan.input, part, share, n_tiles, partials, ring,
+                                            lookahead);
       }
     });
-    if (tile == share.first_tile) finisher.share_norms();
+    if (kRows == 1 && tile == share.first_tile) finisher.share_norms();
     __syncthreads();
     finisher.finish_round(partials, tile, n_tiles);
+    __syncthreads();
   }
 }
 
-template <class Value, int kBatches>
+template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan) {
-  launch<matvec<Value, kBatches>>(gpu, {dim3(gpu.n_sms), kStageThreads, plan.shared_bytes}, plan);
+  launch<matvec<Value, kRows>>(gpu, {dim3(gpu.n_sms), kStageThreads, plan.shared_bytes}, plan);
 }
 
 }  // namespace llamarada::cuda

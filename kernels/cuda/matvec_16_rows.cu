@@ -1,3 +1,4 @@
 #include "kernels/cuda/matvec.cuh"
 
-template void llamarada::cuda::launch_matvec<llamarada::Bfloat16, 2>(const Gpu&, const MatvecPlan&);
+template void llamarada::cuda::launch_matvec<llamarada::Bfloat16, 16>(const Gpu&,
+                                                                      const MatvecPlan&);

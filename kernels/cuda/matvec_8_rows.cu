@@ -1,3 +1,3 @@
 #include "kernels/cuda/matvec.cuh"
 
-template void llamarada::cuda::launch_matvec<llamarada::Bfloat16, 1>(const Gpu&, const MatvecPlan&);
+template void llamarada::cuda::launch_matvec<llamarada::Bfloat16, 8>(const Gpu&, const MatvecPlan&);

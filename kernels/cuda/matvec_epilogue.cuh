@@ -12,9 +12,6 @@ namespace llamarada::cuda {
 struct Partials {
   int ways, n_pairs;
 
-  __device__ Partials(const MatvecPlan& plan, const SegmentPlan& part)
-      : ways(part.ways), n_pairs(ceil_div(plan.input.n_rows, 2)) {}
-
   __device__ float4* at(int tile, int way, int quad, int pair) const {
     return reinterpret_cast<float4*>(shared_memory() + MatvecPlan::kPartialsOffset) +
            ((tile * ways + way) * 8 + quad) * n_pairs + pair;
@@ -53,7 +50,6 @@ class Finisher {
 
   // After it has ended.
   __device__ void start_loads() {
-    if (!kLoadsEarly) return;
     early_residual_ = load_residual(early_);
     if (has_norm() && warp_index() < plan_.input.n_rows)
       early_squares_ = load_squares(warp_index(), 0);

@@ -1,3 +1,3 @@
 #include "kernels/cuda/matvec.cuh"
 
-template void llamarada::cuda::launch_matvec<float, 1>(const Gpu&, const MatvecPlan&);
+template void llamarada::cuda::launch_matvec<float, 8>(const Gpu&, const MatvecPlan&);

@@ -38,8 +38,8 @@ struct MatvecPlan {
   Activation activation{};        // kGate
 };
 
-// Takes up to 8 * kBatches rows. Each instance is compiled in a file of its own.
-template <class Value, int kBatches>
+// Takes up to kRows rows. Each instance is compiled in a file of its own.
+template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan);
 
 }  // namespace llamarada::cuda

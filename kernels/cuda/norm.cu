@@ -24,7 +24,8 @@ struct SharedRow {
       const float4 v = fours()[i] = value(i);
       squares += (v.x * v.x + v.y * v.y) + (v.z * v.z + v.w * v.w);
     }
-    squares = block_reduce(squares, [](float a, float b) { return a + b; }, scratch());
+    squares =
+        block_reduce<kStageThreads>(squares, [](float a, float b) { return a + b; }, scratch());
     return rsqrtf(squares / static_cast<float>(norm.dim) + norm.eps);
   }
 
@@ -43,17 +44,14 @@ struct SharedRow {
   }
 
   __device__ void prefetch(const float* weights) const {
-    for (int i = 8 * threadIdx.x; i < 4 * n_fours; i += 8 * kStageThreads) {
-      prefetch_to_l2(weights + i);
-    }
+    if (threadIdx.x == 0) prefetch_to_l2(weights, n_fours * 16);
   }
 };
 
 __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
     embed_rows(const __grid_constant__ Segment table, const Row* rows, float scale,
                const __grid_constant__ Norm norm) {
-  release_next_kernel();
-  if (blockIdx.x >= norm.n_rows) return;
+  // No early release: this kernel's few loads would queue behind all of the next one's weights.
   const SharedRow row(norm);
   row.prefetch(norm.weights);
   const Token token = rows[blockIdx.x].token;
@@ -102,8 +100,7 @@ __global__ void __launch_bounds__(kStageThreads)
   row.write(norm, inverse_rms, adds);
 }
 
-Grid grid_for(const Gpu& gpu, const Norm& norm) {
-  if (norm.n_rows <= gpu.n_sms) return stage_grid(gpu);
+Grid block_for_each_row(const Norm& norm) {
   return {dim3(norm.n_rows), kStageThreads, SharedRow::bytes(norm)};
 }
 
@@ -111,12 +108,13 @@ Grid grid_for(const Gpu& gpu, const Norm& norm) {
 
 void embed_and_norm(const Gpu& gpu, const Matrix& table, const Row* rows, float scale,
                     const Norm& norm) {
-  launch<embed_rows>(in_order(gpu), grid_for(gpu, norm), table.segments[0], rows, scale, norm);
+  launch<embed_rows>(in_order(gpu), block_for_each_row(norm), table.segments[0], rows, scale, norm);
 }
 
 void add_and_norm(const Gpu& gpu, const Floats& branch, const float* post_weights,
                   const Norm& norm) {
-  launch<norm_rows>(gpu, grid_for(gpu, norm), branch, post_weights, norm);
+  const Grid grid = norm.n_rows <= gpu.n_sms ? stage_grid(gpu) : block_for_each_row(norm);
+  launch<norm_rows>(gpu, grid, branch, post_weights, norm);
 }
 
 }  // namespace llamarada::cuda

@@ -32,8 +32,28 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+// Keeps the compiler from putting a value's computation off until after the wait.
+__device__ inline float computed_now(float value) {
+  asm volatile("" : "+f"(value));
+  return value;
+}
+
+// A hint, from sm_90. One lane calls this.
+__device__ inline void prefetch_to_l2([[maybe_unused]] const void* address,
+                                      [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+// atomicInc, after this block's earlier writes and before its later reads.
+__device__ inline unsigned ordered_increment(unsigned* counter, unsigned most) {
+  unsigned before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(most)
+               : "memory");
+  return before;
 }
 
 // ---- Copies from global to shared memory, which end on a barrier. Addresses are shared ones.
@@ -98,6 +118,13 @@ __device__ inline void async_copy_16(uint32_t to, const void* from) {
 
 __device__ inline void arrive_after_async_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Each nibble of the selector's low half picks one of the eight bytes, and must be below 8.
+__device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+  return bytes;
 }
 
 // ---- Pairs of bfloat16 in a word, the first in the low half.

@@ -38,15 +38,12 @@ __host__ __device__ int64_t row_state_bytes(int n_tokens) {
   return sizeof(RowState) + round_up<int64_t>(n_tokens * sizeof(Candidate), alignof(RowState));
 }
 
-// Adds each warp's largest value to a maximum in global memory.
-__device__ void raise_to(Entry* maximum, Entry entry) {
-  entry = lanes_reduce(entry, [](Entry a, Entry b) { return max(a, b); });
-  if (lane_index() == 0 && entry != 0) atomicMax(maximum, entry);
-}
-
-__device__ void raise_to(uint32_t* maximum, uint32_t value) {
-  value = __reduce_max_sync(kAllLanes, value);
-  if (lane_index() == 0 && value != 0) atomicMax(maximum, value);
+// Raises a maximum in global memory to the block's largest value, with one atomic.
+template <class T>
+__device__ void raise_to(T* maximum, T value) {
+  __shared__ T scratch[kBinThreads / 32];
+  value = block_reduce<kBinThreads>(value, [](T a, T b) { return max(a, b); }, scratch);
+  if (threadIdx.x == 0 && value != 0) atomicMax(maximum, value);
 }
 
 // One thread's tokens of a row, after bias and penalties.
@@ -65,6 +62,10 @@ struct Pass {
 
   __device__ static Token token(int i) {
     return static_cast<Token>(blockIdx.x * kBlockTokens + i * kBinThreads + threadIdx.x);
+  }
+
+  __device__ float noise(Token token) const {
+    return gumbel_score(0, noise_key(slot.sampling, row.position), token);
   }
 
   __device__ void load(const Sampler& sampler) {
@@ -89,7 +90,6 @@ struct Filter {
   const Sampling& sampling;
   bool is_valid, top_k, top_p;
   float largest, bins_a_unit;
-  uint64_t noise;
 
   __device__ Filter(const Sampler& sampler, const Pass& pass) : sampling(pass.slot.sampling) {
     const RowState::Totals& totals = pass.state.totals;
@@ -100,7 +100,6 @@ struct Filter {
     const bool samples = is_valid && sampling.temperature > 0;
     top_k = samples && sampling.top_k > 0 && sampling.top_k < sampler.n_tokens;
     top_p = samples && sampling.has_top_p();
-    noise = noise_key(sampling, pass.row.position);
   }
 
   __device__ int bin_of(float logit) const {
@@ -110,12 +109,12 @@ struct Filter {
     return mass_of(log_odds(sampling, logit, largest));
   }
 
-  __device__ Entry entry(float logit, Token token) const {
+  __device__ Entry entry(float logit, Token token, float noise) const {
     float score = logit;
     if (sampling.temperature > 0) {
       const float odds = log_odds(sampling, logit, largest);
-      if (!passes_min_p(sampling, odds)) return 0;
-      score = gumbel_score(odds, noise, token);
+      if (sampling.min_p > 0 && !passes_min_p(sampling, odds)) return 0;
+      score = odds + noise;
     }
     return Entry{key_of(score)} << 32 | ~static_cast<uint32_t>(token);
   }
@@ -135,7 +134,7 @@ __global__ void __launch_bounds__(kBinThreads) find_range(const __grid_constant_
   }
   raise_to(&pass.state.totals.largest_key, largest);
   raise_to(&pass.state.totals.smallest_key_inverted, ~smallest);
-  raise_to(&pass.state.totals.non_finite, pass.all_finite ? 0 : 1);
+  if (!pass.all_finite) atomicOr(&pass.state.totals.non_finite, 1);
 }
 
 __global__ void __launch_bounds__(kBinThreads) count_bins(const __grid_constant__ Sampler sampler) {
@@ -159,8 +158,9 @@ __global__ void __launch_bounds__(kBinThreads) count_bins(const __grid_constant_
 }
 
 // The best of the listed tokens that top-k and top-p keep, raised into best_kept.
-__device__ void settle_listed(const Filter& filter, const Crossing& crossing, RowState& state,
+__device__ void settle_listed(const Filter& filter, const Crossing& crossing, const Pass& pass,
                               Histogram& histogram) {
+  RowState& state = pass.state;
   const auto* listed = reinterpret_cast<const Candidate*>(&state + 1);
   const int count = static_cast<int>(state.totals.n_listed);
   const auto key_at = [&](int i) { return key_of(listed[i].logit); };
@@ -179,7 +179,8 @@ __device__ void settle_listed(const Filter& filter, const Crossing& crossing, Ro
   }
   Entry best = 0;
   for (int i = threadIdx.x; i < count; i += kBinThreads) {
-    if (key_at(i) >= lowest) best = max(best, filter.entry(listed[i].logit, listed[i].token));
+    const auto [logit, token] = listed[i];
+    if (key_of(logit) >= lowest) best = max(best, filter.entry(logit, token, pass.noise(token)));
   }
   raise_to(&state.totals.best_kept, best);
   __threadfence();
@@ -196,10 +197,13 @@ __device__ void start_next_step(const Sampler& sampler, const Pass& pass, Token 
   }
 }
 
-__global__ void __launch_bounds__(kBinThreads) pick(const __grid_constant__ Sampler sampler) {
+__global__ void __launch_bounds__(kBinThreads, 1) pick(const __grid_constant__ Sampler sampler) {
   __shared__ Histogram histogram;
   Pass pass(sampler);
   RowState& state = pass.state;
+  float noise[kTokensEach];
+#pragma unroll
+  for (int i = 0; i < kTokensEach; ++i) noise[i] = computed_now(pass.noise(Pass::token(i)));
   wait_for_previous_kernel();
   pass.load(sampler);
   const Filter filter(sampler, pass);
@@ -218,7 +222,7 @@ __global__ void __launch_bounds__(kBinThreads) pick(const __grid_constant__ Samp
   for (int i = 0; i < kTokensEach; ++i) {
     const int bin = filter.bin_of(pass.logits[i]);
     if (Pass::token(i) >= sampler.n_tokens || bin > crossing.bin) continue;
-    const Entry entry = filter.entry(pass.logits[i], Pass::token(i));
+    const Entry entry = filter.entry(pass.logits[i], Pass::token(i), noise[i]);
     if (bin < first_listed_bin) {
       best_kept = max(best_kept, entry);
     } else {
@@ -234,7 +238,7 @@ __global__ void __launch_bounds__(kBinThreads) pick(const __grid_constant__ Samp
   // Mostly a token that is surely kept has won already.
   const volatile RowState::Totals& totals = state.totals;
   if (__syncthreads_or(totals.best_listed > totals.best_kept)) {
-    settle_listed(filter, crossing, state, histogram);
+    settle_listed(filter, crossing, pass, histogram);
     __syncthreads();
   }
   for (int bin = threadIdx.x; bin < kBins; bin += kBinThreads) state.bins[bin] = 0;

@@ -82,8 +82,8 @@ struct Histogram {
       bottom = min(bottom, key_at(i));
     }
     const auto larger = [](uint32_t a, uint32_t b) { return max(a, b); };
-    top = block_reduce(top, larger, scratch);
-    uint32_t width = top - max(lowest, ~block_reduce(~bottom, larger, scratch));
+    top = block_reduce<kBinThreads>(top, larger, scratch);
+    uint32_t width = top - max(lowest, ~block_reduce<kBinThreads>(~bottom, larger, scratch));
 
     for (uint64_t needed = 0; width > 0;) {
       const int shift = max(32 - __clz(width) - (31 - __clz(kBins)), 0);

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/ptx.cuh"
+
 namespace llamarada::cuda {
 
 constexpr uint32_t kAllLanes = 0xffffffff;
@@ -38,13 +40,12 @@ __device__ inline float lanes_max(float value) {
 
 // Every thread of the block gets the result. `scratch` is shared, with a value for each warp, and
 // free again on return.
-template <class T, class Combine>
+template <int kThreads, class T, class Combine>
 __device__ inline T block_reduce(T value, Combine combine, T* scratch) {
   value = lanes_reduce(value, combine);
   if (lane_index() == 0) scratch[threadIdx.x / 32] = value;
   __syncthreads();
-  value = scratch[0];
-  for (unsigned warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, scratch[warp]);
+  value = lanes_reduce<kThreads / 32>(scratch[threadIdx.x % (kThreads / 32)], combine);
   __syncthreads();
   return value;
 }
@@ -53,12 +54,7 @@ __device__ inline T block_reduce(T value, Combine combine, T* scratch) {
 // the others wrote before their calls, and leaves the counter at 0 for the next launch.
 __device__ inline bool is_last_to_arrive(unsigned* arrivals, unsigned n_blocks) {
   __syncthreads();
-  bool last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    last = atomicInc(arrivals, n_blocks - 1) == n_blocks - 1;
-    __threadfence();
-  }
+  const bool last = threadIdx.x == 0 && ordered_increment(arrivals, n_blocks - 1) == n_blocks - 1;
   return __syncthreads_or(last) != 0;
 }
 

@@ -59,11 +59,13 @@ TEST_F(GpuProducts, MatvecOfEveryTypeOnAwkwardShapes) {
       const int cols = round_up(width, block_size(type));
       const OwnedTensor tensor = random_tensor(type, rows, cols, rows);
       const cuda::Matrix& packed = matrix({tensor});
-      for (const int n_rows : {1, 11}) {
-        const Values x = rounded(random_floats(n_rows * cols, 2, 1, 0.5F));
-        EXPECT_TRUE(is_close(matvec(packed, x), product({tensor}, x), kSumRounding))
-            << name_of(type) << " " << rows << " x " << cols << " by " << n_rows;
-      }
+      // Eleven rows in one step, then one alone.
+      const Values x = rounded(random_floats(12 * cols, 2, 1, 0.5F));
+      Values actual = matvec(packed, Values(x.begin(), x.end() - cols));
+      std::ranges::copy(matvec(packed, Values(x.end() - cols, x.end())),
+                        std::back_inserter(actual));
+      EXPECT_TRUE(is_close(actual, product({tensor}, x), kSumRounding))
+          << name_of(type) << " " << rows << " x " << cols;
     }
   }
 }
