@@ -10,11 +10,11 @@
 //   Stored             what a file's row is an array of
 //   pack(source)       fills the chunk; a warp calls it
 //   Lane(chunk)        a lane's registers, with
-//     levels(step)     its weights, up to scale, kInputScale and minimum
+//     levels(step)     its weights, up to scale, kInputScale and offset
 //     scales(octet, t) if kScaled: of rows g and g + 8 in the octet's group 2t, then in 2t + 1
-//     mins(octet)      if kHasMins: what the octet's groups add to their weights, as an A
+//     offsets(octet)   if kScaled: what the octet's groups add to their weights, as an A
 //                      fragment with group i in columns i and i + 8,
-//     min_scale()      up to this factor
+//     offset_scale()   up to this factor
 #pragma once
 
 #include "kernels/cuda/fragment.cuh"
@@ -23,7 +23,7 @@
 namespace llamarada::cuda {
 
 struct ChunkTraits {
-  static constexpr bool kScaled = false, kHasMins = false, kHasEscapes = false;
+  static constexpr bool kScaled = false, kHasEscapes = false;
   static constexpr int kOctets = 1;
   static constexpr float kInputScale = 1;
 };

@@ -1,7 +1,10 @@
 // Chunks of quantised weights, for every block type of kernels/blocks.h.
 //
-// The tensor cores multiply the integer levels, which bfloat16 holds exactly, and scales and
-// minimums are applied to the float32 sums. No weight is ever rounded.
+//   weight = scale * code + offset
+//
+// The tensor cores multiply the codes just as a mask cuts them out, since an integer in a low byte
+// already is a bfloat16, in units of 2^-133. Scales and offsets apply to the float32 sums, so no
+// weight is ever rounded.
 #pragma once
 
 #include "kernels/cuda/chunk.cuh"
@@ -71,15 +74,15 @@ struct alignas(4 * sizeof(Value)) FourFactors {
 template <class Block>
 struct CodedChunk : ChunkTraits {
   using Stored = Block;
-  static constexpr bool kScaled = true, kHasMins = kHasMin<Block>;
+  static constexpr bool kScaled = true;
+  static constexpr bool kHasMins = kHasMin<Block>;  // if not, the offset is -kZero * scale
+  static constexpr int kZero = Block::kLinear ? Block::kZero : 128;
   static constexpr bool kTwoLevel = Block::kSize > Block::kGroup;
   static constexpr int kCols = 256, kGroup = Block::kGroup, kOctets = kCols / kGroup / 8;
   static constexpr int kPairs = kCols / 4, kWords = kPairs * Block::kBits / 16;
 
-  // Codes that start at zero go to the tensor cores as they are masked out: as subnormals, in
-  // units of 2^-133. Larger activations make up for that.
-  static constexpr bool kRawCodes = Block::kLinear && Block::kZero == 0;
-  static constexpr float kInputScale = kRawCodes ? 0x1p64F : 1;
+  // Keeps the products of such small codes among the normal floats.
+  static constexpr float kInputScale = 0x1p64F;
   // Two narrow codes share a shift, which leaves that of row g + 8 this many bits up.
   static constexpr int kLowerShift = Block::kLinear && Block::kBits <= 4 ? Block::kBits : 0;
 
@@ -142,30 +145,31 @@ struct CodedChunk : ChunkTraits {
   }
 
   struct Lane {
-    static constexpr float kUpperUnit = kRawCodes ? 0x1p69F : 1 / kLevelUnit;
-    static constexpr float kLowerUnit = kUpperUnit / (kRawCodes ? 1 << kLowerShift : 1);
+    static constexpr float kUpperUnit = 0x1p133 / kInputScale;
+    static constexpr float kLowerUnit = kUpperUnit / (1 << kLowerShift);
+
+    static constexpr float kOffsetUnit = !kHasMins ? -kZero : kTwoLevel ? -1 : 1;
 
     const CodedChunk& chunk;
     uint32_t words[kWords];
-    float2 outer_scale{kUpperUnit, kLowerUnit}, outer_min{1, 1};
+    float2 outer_scale{kUpperUnit, kLowerUnit}, outer_offset{kOffsetUnit, kOffsetUnit};
 
     __device__ explicit Lane(const CodedChunk& chunk) : chunk(chunk) {
       chunk.codes.read(words);
       if constexpr (kTwoLevel) {
         const Outer outer = reinterpret_cast<const Outer*>(chunk.factors + kOuterAt)[quad_index()];
         outer_scale = {outer.times(kUpperUnit, 0), outer.times(kLowerUnit, 1)};
-        outer_min = {outer.times(-1 / kLevelUnit, 2), outer.times(-1 / kLevelUnit, 3)};
+        outer_offset = {outer.times(kOffsetUnit / kLevelUnit, kHasMins ? 2 : 0),
+                        outer.times(kOffsetUnit / kLevelUnit, kHasMins ? 3 : 1)};
       }
     }
 
     __device__ FragmentA<1> levels(int step) const {
       const auto pair = [&](int i) {
-        if constexpr (!Block::kLinear) {
-          return levels_of(pair_from_table<Block>(words, 4 * step + i), 0, 128);
+        if constexpr (Block::kLinear) {
+          return pair_of_codes<Block::kBits>(words, 4 * step + i, i % 2 * kLowerShift);
         } else {
-          const int shift = i % 2 * kLowerShift;
-          const uint32_t codes = pair_of_codes<Block::kBits>(words, 4 * step + i, shift);
-          return kRawCodes ? codes : levels_of(codes, shift, Block::kZero);
+          return pair_from_table<Block>(words, 4 * step + i);
         }
       };
       return {uint4{pair(0), pair(1), pair(2), pair(3)}};
@@ -177,20 +181,21 @@ struct CodedChunk : ChunkTraits {
               four.times(outer_scale.x, 2), four.times(outer_scale.y, 3)};
     }
 
-    __device__ auto mins(int octet) const {
-      const Factors four = chunk.factors[mins_at(octet)];
+    __device__ auto offsets(int octet) const {
+      const Factors four =
+          chunk.factors[kHasMins ? mins_at(octet) : scales_at(octet, lane_in_quad())];
       if constexpr (kTwoLevel) {
-        const uint32_t upper = levels_of(pair_of_codes<8>(four.words, 0, 0), 0, 128);
-        const uint32_t lower = levels_of(pair_of_codes<8>(four.words, 1, 0), 0, 128);
+        const uint32_t upper = levels_of(pair_of_codes<8>(four.words, 0, 0));
+        const uint32_t lower = levels_of(pair_of_codes<8>(four.words, 1, 0));
         return FragmentA<1>{uint4{upper, lower, upper, lower}};
       } else {
         const float2 upper{four.times(1, 0), four.times(1, 2)};
         const float2 lower{four.times(1, 1), four.times(1, 3)};
-        return split_into_terms<2>(upper, lower, upper, lower);
+        return split_into_terms<kTermsOf<decltype(Block::d)>>(upper, lower, upper, lower);
       }
     }
 
-    __device__ float2 min_scale() const { return outer_min; }
+    __device__ float2 offset_scale() const { return outer_offset; }
   };
 };
 

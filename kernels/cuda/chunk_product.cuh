@@ -33,25 +33,21 @@ struct GroupSums {
     octets[octet] = {uint2{take_term(sums), take_term(sums)}};
   }
 
-  // A group's minimum multiplies its sum, so eight groups are one more product.
-  __device__ void add_mins(float4& sum, const typename Chunk::Lane& lane) const {
-    if constexpr (Chunk::kHasMins) {
-      float4 product{};
+  // A group's offset multiplies its sum, so eight groups are one more product.
+  __device__ void add_offsets(float4& sum, const typename Chunk::Lane& lane) const {
+    float4 product{};
 #pragma unroll
-      for (int i = 0; i < Chunk::kOctets; ++i) mma(product, lane.mins(i), octets[i]);
-      add_scaled(sum, lane.min_scale(), product);
-    }
+    for (int i = 0; i < Chunk::kOctets; ++i) mma(product, lane.offsets(i), octets[i]);
+    add_scaled(sum, lane.offset_scale(), product);
   }
 };
 
 template <class Chunk, int kSteps>
 __device__ inline void scale_input(FragmentB<1> (&steps)[kSteps]) {
-  if constexpr (Chunk::kInputScale != 1) {
-    const uint32_t factor = bf16x2_nearest(Chunk::kInputScale, Chunk::kInputScale);
+  const uint32_t factor = bf16x2_nearest(Chunk::kInputScale, Chunk::kInputScale);
 #pragma unroll
-    for (auto& [terms] : steps) {
-      terms[0] = {bf16x2_multiply(terms[0].x, factor), bf16x2_multiply(terms[0].y, factor)};
-    }
+  for (auto& [terms] : steps) {
+    terms[0] = {bf16x2_multiply(terms[0].x, factor), bf16x2_multiply(terms[0].y, factor)};
   }
 }
 
@@ -75,7 +71,7 @@ struct RowColumns {
   }
 
   __device__ void prepare() {
-    if constexpr (Chunk::kHasMins) {
+    if constexpr (Chunk::kScaled) {
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
 #pragma unroll
@@ -131,7 +127,7 @@ struct RowColumns {
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
         sums[i] = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
-        group_sums[i].add_mins(sums[i], lane);
+        group_sums[i].add_offsets(sums[i], lane);
       }
     }
   }
@@ -159,14 +155,12 @@ struct GroupColumns {
   }
 
   __device__ void prepare() {
-    if constexpr (Chunk::kHasMins) {
 #pragma unroll
-      for (int octet = 0; octet < Chunk::kOctets; ++octet) {
-        const float sum = sum_of_group<kGroupSteps>(steps[octet]);
-        group_sums.set(octet, {__shfl_sync(kAllLanes, sum, 8 * lane_in_quad()),
-                               __shfl_sync(kAllLanes, sum, 8 * lane_in_quad() + 4)});
-        scale_input<Chunk>(steps[octet]);
-      }
+    for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+      const float sum = sum_of_group<kGroupSteps>(steps[octet]);
+      group_sums.set(octet, {__shfl_sync(kAllLanes, sum, 8 * lane_in_quad()),
+                             __shfl_sync(kAllLanes, sum, 8 * lane_in_quad() + 4)});
+      scale_input<Chunk>(steps[octet]);
     }
   }
 
@@ -202,7 +196,7 @@ struct GroupColumns {
       return value + __shfl_xor_sync(kAllLanes, value, 2);
     };
     sums[0] = {over_quad(part.x), 0, over_quad(part.y), 0};
-    group_sums.add_mins(sums[0], lane);
+    group_sums.add_offsets(sums[0], lane);
   }
 };
 

@@ -24,11 +24,11 @@ __device__ inline float4 values_of(const FragmentA<kTerms>& fragment, int half, 
 // What rows g and g + 8 add to every weight of a group.
 template <class Lane>
 __device__ inline float2 offset_of(const Lane& lane, int group) {
-  const float4 upper = values_of(lane.mins(group / 8), 0);
-  const float4 lower = values_of(lane.mins(group / 8), 1);
+  const float4 upper = values_of(lane.offsets(group / 8), 0);
+  const float4 lower = values_of(lane.offsets(group / 8), 1);
   const float2 own = group % 2 == 0 ? float2{upper.x, lower.x} : float2{upper.y, lower.y};
-  return {lane.min_scale().x * __shfl_sync(kAllLanes, own.x, group % 8 / 2, 4),
-          lane.min_scale().y * __shfl_sync(kAllLanes, own.y, group % 8 / 2, 4)};
+  return {lane.offset_scale().x * __shfl_sync(kAllLanes, own.x, group % 8 / 2, 4),
+          lane.offset_scale().y * __shfl_sync(kAllLanes, own.y, group % 8 / 2, 4)};
 }
 
 // A warp writes the rows [first_row, end_row) of a tile's chunk to the rows of `out` from
@@ -53,8 +53,8 @@ __device__ inline void expand_chunk(const Segment& segment, int tile, int chunk_
       if constexpr (Chunk::kScaled) {
         const float4 two = lane.scales(group / 8, group % 8 / 2);
         scale = group % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
+        offset = offset_of(lane, group);
       }
-      if constexpr (Chunk::kHasMins) offset = offset_of(lane, group);
       const auto put_half = [&](int half, float a, float b) {
         const float4 v = values_of(levels, half, Chunk::kInputScale);
         put(row_of_pair(half), col_of_pair(4 * step),

@@ -107,16 +107,13 @@ __device__ inline void add_scaled(float4& c, float2 scale, const float4& d) {
        fmaf(scale.y, d.w, c.w)};
 }
 
-// Small integers become bfloat16 in two instructions a pair. Masked out of the low byte of each
-// half, an integer already is a bfloat16, a multiple of 2^-133; one FMA scales it up and moves its
-// zero. The largest factor there is leaves it in units of kLevelUnit.
+// An integer in the low byte of a half is a bfloat16, in units of 2^-133. One FMA scales two of
+// them up and takes 128 off; the largest factor there is leaves them in units of kLevelUnit.
 constexpr float kLevelUnit = 0x1p-6F;
 
-// `masked` holds two integers, each shifted left by `shift` within its half's low byte.
-__device__ inline uint32_t levels_of(uint32_t masked, int shift, int zero) {
-  const uint32_t factor = (254 - shift) << 7;
-  const uint32_t offset = __float_as_uint(static_cast<float>(zero) * -kLevelUnit) >> 16;
-  return bf16x2_fma(masked, factor * 0x10001, offset * 0x10001);
+__device__ inline uint32_t levels_of(uint32_t low_bytes) {
+  constexpr uint32_t kLargest = 0x7f007f00, kMinusTwo = 0xc000c000;
+  return bf16x2_fma(low_bytes, kLargest, kMinusTwo);
 }
 
 }  // namespace llamarada::cuda

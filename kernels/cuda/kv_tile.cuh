@@ -83,7 +83,7 @@ struct alignas(16) Q8Tile {
   __device__ FragmentA<1> fragments(KvHalf half, int step) const {
     const uint2 bytes = *reinterpret_cast<const uint2*>(codes[step][lane_index()]);
     const auto pair = [&](uint32_t word, int selector, uint32_t scale) {
-      return bf16x2_multiply(levels_of(permute_bytes(word, 0, selector), 0, kZero), scale);
+      return bf16x2_multiply(levels_of(permute_bytes(word, 0, selector)), scale);
     };
     const Bfloat16* of = scales[step / 2];
     if (half == KvHalf::kKeys) {

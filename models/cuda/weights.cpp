@@ -100,6 +100,7 @@ void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progres
   // A segment that its compact form cannot hold exactly goes again, in a plainer one.
   for (bool first_try = true; !pending.empty(); first_try = false) {
     std::vector<Upload*> uploads;
+    uploads.reserve(pending.size());
     for (Entry* entry : pending) {
       Upload& upload = entry->upload;
       entry->memory.reset();

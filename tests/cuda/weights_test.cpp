@@ -1,7 +1,11 @@
 // Packing weights into chunks loses nothing.
+#include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <iostream>
 
 #include "kernels/cuda/expand.h"
+#include "src/formats/checkpoint.h"
 #include "tests/cuda/gpu_test.h"
 
 namespace llamarada::test {
@@ -15,6 +19,21 @@ class GpuWeights : public GpuTest {
     const cuda::Activations out = unwritten(count, packed.cols, true);
     cuda::expand(gpu, packed, first, count, out);
     return read(out, count, packed.cols);
+  }
+
+  // A chunk of 12-bit weights ends in its first record of escapes.
+  int64_t count_escapes(const cuda::Segment& segment) const {
+    const int stride = cuda::chunk_shape(segment.layout).bytes / sizeof(cuda::EscapeRecord);
+    const auto records = to_host(reinterpret_cast<const cuda::EscapeRecord*>(segment.chunks),
+                                 int64_t{stride} * segment.n_tiles() * segment.n_chunks);
+    int64_t count = 0;
+    for (size_t last = stride - 1; last < records.size(); last += stride) {
+      for (auto record = records[last];; record = to_host(segment.overflow + record.next, 1)[0]) {
+        count += 3 - std::ranges::count(record.escapes, 0U);
+        if (record.next == 0) break;
+      }
+    }
+    return count;
   }
 
   // Returns the layout that the weights were given.
@@ -76,6 +95,29 @@ TEST_F(GpuWeights, TwelveBitsKeepHeavyTails) {
   const Values spread = random_floats(kRows * kCols, 2, 0.8F);
   for (size_t i = 0; i < values.size(); ++i) values[i] *= std::exp(spread[i]);
   EXPECT_EQ(expect_same_bits(values, kRows, kCols), Layout::kBf12);
+}
+
+TEST_F(GpuWeights, TwelveBitsKeepATrainedModel) {
+  const char* folder = std::getenv("LLAMARADA_TRAINED_CUT");
+  if (folder == nullptr) GTEST_SKIP() << "LLAMARADA_TRAINED_CUT names no bfloat16 model";
+  const Checkpoint checkpoint = load_checkpoint(folder);
+  const StoredWeights& weights = checkpoint.model.weights;
+  StoredMatrix parts = weights.embedding;
+  for (const auto& layer : weights.layers) {
+    for (const auto* stored : {&layer.wqkv, &layer.wo, &layer.w_gate_up, &layer.w_down}) {
+      parts.insert(parts.end(), stored->begin(), stored->end());
+    }
+  }
+  int64_t n_weights = 0;
+  int64_t n_escapes = 0;
+  for (const auto& [tensor, run_as] : parts) {
+    const cuda::Matrix& packed = matrix({tensor});
+    ASSERT_EQ(packed.segments[0].layout, Layout::kBf12);
+    EXPECT_TRUE(is_identical(expanded(packed, 0, tensor.rows), decode_tensor(tensor)));
+    n_weights += tensor.rows * tensor.cols;
+    n_escapes += count_escapes(packed.segments[0]);
+  }
+  std::cout << n_escapes << " escapes in " << n_weights << " weights\n";
 }
 
 TEST_F(GpuWeights, AMatrixOfTooManyEscapesStaysPlain) {
