@@ -33,45 +33,44 @@ __device__ inline float2 offset_of(const Lane& lane, int group) {
 
 // A warp writes the rows [first_row, end_row) of a tile's chunk to the rows of `out` from
 // `first_row + row_shift`. Float32 gets each weight exactly.
-__device__ inline void expand_chunk(const Segment& segment, int tile, int chunk_index,
-                                    int first_row, int end_row, int row_shift,
-                                    const Activations& out) {
-  visit_chunk(segment.layout,
-              [&]<class Chunk>(std::type_identity<Chunk>) __attribute__((always_inline)) {
-                const typename Chunk::Lane lane(reinterpret_cast<const Chunk*>(
-                    segment.chunks)[int64_t{tile} * segment.n_chunks + chunk_index]);
-                const auto put = [&](int row, int col, const auto& weights) {
-                  if (row < first_row || row >= end_row) return;
-                  store(out, row + row_shift, chunk_index * Chunk::kCols + col, weights);
-                };
+__device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, int chunk_index,
+                                             int first_row, int end_row, int row_shift,
+                                             const Activations& out) {
+  visit_chunk(segment.layout, [&]<class Chunk>(std::type_identity<Chunk>) {
+    const typename Chunk::Lane lane(reinterpret_cast<const Chunk*>(
+        segment.chunks)[int64_t{tile} * segment.n_chunks + chunk_index]);
+    const auto put = [&](int row, int col, const auto& weights) {
+      if (row < first_row || row >= end_row) return;
+      store(out, row + row_shift, chunk_index * Chunk::kCols + col, weights);
+    };
 
 #pragma unroll
-                for (int step = 0; step < Chunk::kCols / 16; ++step) {
-                  const auto levels = lane.levels(step);
-                  float2 scale{1, 1};
-                  float2 offset{-0.0F, -0.0F};
-                  [[maybe_unused]] const int group = step * 16 / Chunk::kGroup;
-                  if constexpr (Chunk::kScaled) {
-                    const float4 two = lane.scales(group / 8, group % 8 / 2);
-                    scale = group % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
-                    offset = offset_of(lane, group);
-                  }
-                  const auto put_half = [&](int half, float a, float b) {
-                    const float4 v = values_of(levels, half, Chunk::kInputScale);
-                    put(row_of_pair(half), col_of_pair(4 * step),
-                        float4{fmaf(a, v.x, b), fmaf(a, v.y, b), fmaf(a, v.z, b), fmaf(a, v.w, b)});
-                  };
-                  put_half(0, scale.x, offset.x);
-                  put_half(1, scale.y, offset.y);
-                }
+    for (int step = 0; step < Chunk::kCols / 16; ++step) {
+      const auto levels = lane.levels(step);
+      float2 scale{1, 1};
+      float2 offset{-0.0F, -0.0F};
+      [[maybe_unused]] const int group = step * 16 / Chunk::kGroup;
+      if constexpr (Chunk::kScaled) {
+        const float4 two = lane.scales(group / 8, group % 8 / 2);
+        scale = group % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
+        offset = offset_of(lane, group);
+      }
+      const auto put_half = [&](int half, float a, float b) {
+        const float4 v = values_of(levels, half, Chunk::kInputScale);
+        put(row_of_pair(half), col_of_pair(4 * step),
+            float4{fmaf(a, v.x, b), fmaf(a, v.y, b), fmaf(a, v.z, b), fmaf(a, v.w, b)});
+      };
+      put_half(0, scale.x, offset.x);
+      put_half(1, scale.y, offset.y);
+    }
 
-                if constexpr (Chunk::kHasEscapes) {
-                  __syncwarp();
-                  lane.for_each_escape(segment.overflow, [&](int row, int col, float weight) {
-                    if (lane_index() == 0 && __float_as_uint(weight) != 0) put(row, col, weight);
-                  });
-                }
-              });
+    if constexpr (Chunk::kHasEscapes) {
+      __syncwarp();
+      lane.for_each_escape(segment.overflow, [&](int row, int col, float weight) {
+        if (lane_index() == 0 && __float_as_uint(weight) != 0) put(row, col, weight);
+      });
+    }
+  });
 }
 
 }  // namespace llamarada::cuda
