@@ -27,10 +27,11 @@ __device__ inline float sum_of_group(const FragmentB<1>* steps) {
 // What a scaled chunk's activations need beyond their values.
 template <class Chunk>
 struct GroupSums {
-  FragmentB<1> octets[Chunk::kOctets];  // of eight groups: a term of each, then a second term
+  // Three terms of each sum. An offset stands in two columns of A, so one product takes two.
+  FragmentB<2> octets[Chunk::kOctets];
 
   __device__ void set(int octet, float2 sums) {
-    octets[octet] = {uint2{take_term(sums), take_term(sums)}};
+    octets[octet] = {{{take_term(sums), take_term(sums)}, {take_term(sums), 0}}};
   }
 
   // A group's offset multiplies its sum, so eight groups are one more product.

@@ -117,8 +117,8 @@ __device__ inline void multiply_round(const MatvecInput& input, const SegmentPla
       float4* own = partials.of_lane(tile, share.way);
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
-        if (partials.lane_has_rows(i))
-          own[4 * i] = chunk == share.way ? sums[i] : sums[i] + own[4 * i];
+        if (!partials.lane_has_rows(i)) continue;
+        own[4 * i] = chunk == share.way ? sums[i] : sums[i] + own[4 * i];
       }
       lookahead.push_next(ring);
     }
@@ -146,10 +146,7 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
   const Partials partials{part.ways, kRows == 1 ? 1 : ceil_div(plan.input.n_rows, 2)};
   Finisher<kRows == 1> finisher(plan, part, share.first_tile, share.end_tile);
   wait_for_previous_kernel();
-  if (kRows == 1)
-    finisher.start_loads();
-  else
-    finisher.share_norms();
+  finisher.start();
 
   for (int tile = share.first_tile; tile < share.end_tile; tile += part.round_tiles) {
     const int n_tiles = min(part.round_tiles, share.end_tile - tile);
@@ -161,7 +158,7 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
                                             lookahead);
       }
     });
-    if (kRows == 1 && tile == share.first_tile) finisher.share_norms();
+    finisher.end_products(tile);
     __syncthreads();
     finisher.finish_round(partials, tile, n_tiles);
     __syncthreads();

@@ -49,28 +49,17 @@ class Finisher {
   }
 
   // After it has ended.
-  __device__ void start_loads() {
+  __device__ void start() {
+    if (!kLoadsEarly) return share_norms();
     early_residual_ = load_residual(early_);
-    if (has_norm() && warp_index() < plan_.input.n_rows)
+    if (has_norm() && warp_index() < plan_.input.n_rows) {
       early_squares_ = load_squares(warp_index(), 0);
+    }
   }
 
-  // Puts each row's 1 / rms in shared memory.
-  __device__ void share_norms() const {
-    if (!has_norm()) return;
-    const int warp = warp_index();
-#pragma unroll 1
-    for (int row = warp; row < plan_.input.n_rows; row += kStageWarps) {
-      float sum = 0;
-#pragma unroll 1
-      for (int first = 0; first < plan_.input.squares.stride; first += kColumnPadding) {
-        const Squares s =
-            kLoadsEarly && row == warp && first == 0 ? early_squares_ : load_squares(row, first);
-        sum += ((s.a.x + s.a.y) + (s.a.z + s.a.w)) + ((s.b.x + s.b.y) + (s.b.z + s.b.w));
-      }
-      sum = lanes_sum(sum);
-      if (lane_index() == 0) norms()[row] = rsqrtf(__fdividef(sum, plan_.cols) + plan_.input.eps);
-    }
+  // Before the barrier that ends a round's products.
+  __device__ void end_products(int round_tile) const {
+    if (kLoadsEarly && round_tile == first_tile_) share_norms();
   }
 
   __device__ void finish_round(const Partials& partials, int round_tile, int n_tiles) const {
@@ -122,6 +111,24 @@ class Finisher {
   __device__ Squares load_squares(int row, int first) const {
     const auto* fours = reinterpret_cast<const float4*>(plan_.input.squares.row(row) + first);
     return {fours[lane_index()], fours[lane_index() + 32]};
+  }
+
+  // Puts each row's 1 / rms in shared memory.
+  __device__ void share_norms() const {
+    if (!has_norm()) return;
+    const int warp = warp_index();
+#pragma unroll 1
+    for (int row = warp; row < plan_.input.n_rows; row += kStageWarps) {
+      float sum = 0;
+#pragma unroll 1
+      for (int first = 0; first < plan_.input.squares.stride; first += kColumnPadding) {
+        const Squares s =
+            kLoadsEarly && row == warp && first == 0 ? early_squares_ : load_squares(row, first);
+        sum += ((s.a.x + s.a.y) + (s.a.z + s.a.w)) + ((s.b.x + s.b.y) + (s.b.z + s.b.w));
+      }
+      sum = lanes_sum(sum);
+      if (lane_index() == 0) norms()[row] = rsqrtf(__fdividef(sum, plan_.cols) + plan_.input.eps);
+    }
   }
 
   __device__ void finish(const Output& output, float product, float vector, float residual) const {

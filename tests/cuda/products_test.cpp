@@ -14,9 +14,8 @@ namespace {
 
 using enum WeightType;
 
-// Both sides multiply the same exact values, so only sums differ: in their order, and in that the
-// GPU keeps 16 bits of the sums that meet a group's minimum.
-constexpr double kSumRounding = 0x1p-16;
+// Both sides multiply the same exact values, so only the order of float32 sums differs.
+constexpr double kSumRounding = 1e-5;
 constexpr float kEps = 1e-5F;
 
 Values product(const std::vector<Tensor>& parts, const Values& x) {
