@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/sampling.h"
 #include "kernels/step.h"
@@ -51,6 +52,14 @@ struct Chunk {
   int position = 0;  // of the first token
   std::span<const Token> tokens;
   bool long_rope = false;
+
+  std::vector<Row> rows() const {
+    std::vector<Row> rows;
+    rows.reserve(tokens.size());
+    for (int at = position; const Token token : tokens)
+      rows.push_back({slot, at++, token, long_rope});
+    return rows;
+  }
 };
 
 // Bytes that have crossed between host and device since loading ended.

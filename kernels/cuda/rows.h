@@ -8,8 +8,8 @@
 
 namespace llamarada::cuda {
 
-// Kernels read whole chunks of columns, so strides are multiples of this, and the columns past a
-// row's end hold zeros.
+// Kernels read whole chunks of columns, so strides are multiples of this. In the input of a
+// product or a norm, the columns past a row's end hold zeros.
 constexpr int kColumnPadding = 256;
 
 constexpr int padded_stride(int cols) { return round_up(cols, kColumnPadding); }

@@ -79,10 +79,7 @@ class CpuBackend final : public Backend {
 
   void prefill(const Chunk& chunk, std::span<float> logits) override {
     const int n_outputs = check_chunk(config_, info_, chunk, logits.size());
-    std::vector<Row> rows;
-    for (int position = chunk.position; const Token token : chunk.tokens) {
-      rows.push_back({chunk.slot, position++, token, chunk.long_rope});
-    }
+    const std::vector<Row> rows = chunk.rows();
     require_mapped(rows.back());
     run(rows, n_outputs, logits.data());
   }

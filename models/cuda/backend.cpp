@@ -21,12 +21,16 @@ namespace {
 
 constexpr Token kNotSampled = -2;
 // Left free for cuBLAS, graphs and kernels' code.
-constexpr int64_t kReservedBytes = 384 << 20;
+constexpr int64_t kReservedBytes = 512 << 20;
 
 Gpu gpu_for(cudaStream_t stream, const BackendOptions& options) {
   Gpu gpu = current_gpu(stream);
   gpu.pdl = options.pdl;
   return gpu;
+}
+
+bool has_post_norm(const LayerWeights<const Matrix*, const float*>& layer) {
+  return layer.attention_post_norm != nullptr || layer.ffn_post_norm != nullptr;
 }
 
 GpuWeights load(WeightStore& store, const Model& model, const BackendOptions& options) {
@@ -53,8 +57,11 @@ class CudaBackend final : public Backend {
         gpu_(gpu_for(stream_.get(), options)),
         store_(gpu_, options.pack_bf16),
         weights_(load(store_, model, options)),
-        space_(gpu_, config_, store_.float32(),
-               options.context > 0 ? options.context : config_.max_context, options.n_slots),
+        space_(gpu_, config_,
+               {.float32 = store_.float32(),
+                .post_norms = std::ranges::any_of(weights_.layers, has_post_norm),
+                .longest_chunk = options.context > 0 ? options.context : config_.max_context,
+                .n_slots = options.n_slots}),
         chunk_rows_(device_array<Row>(space_.max_rows)),
         decode_rows_(device_array<Row>(kMaxDecodeRows)),
         slots_(gpu_.upload<SlotSampling>(std::vector<SlotSampling>(options.n_slots))),
@@ -101,10 +108,7 @@ class CudaBackend final : public Backend {
 
   void prefill(const Chunk& chunk, std::span<float> logits) override {
     const int n_outputs = check_chunk(config_, info_, chunk, logits.size());
-    std::vector<Row> rows;
-    for (int position = chunk.position; const Token token : chunk.tokens) {
-      rows.push_back({chunk.slot, position++, token, chunk.long_rope});
-    }
+    const std::vector<Row> rows = chunk.rows();
     send<Row>(chunk_rows_.get(), rows);
     const int n_rows = static_cast<int>(rows.size());
     Ops ops(gpu_, config_, cache_, space_, chunk_rows_.get(), n_rows,

@@ -1,5 +1,7 @@
 #include "models/cuda/weights.h"
 
+#include <algorithm>
+
 #include "kernels/cuda/rows.h"
 
 namespace llamarada::cuda {
@@ -45,8 +47,23 @@ int64_t chunk_bytes(const Upload& upload) {
   return upload.segment->n_tiles() * tile_bytes(upload.segment->layout, upload.cols());
 }
 
+// In whole lines of the L2 cache.
 int64_t all_bytes(const Upload& upload) {
-  return chunk_bytes(upload) + int64_t{upload.overflow_capacity} * int64_t{sizeof(EscapeRecord)};
+  return round_up<int64_t>(chunk_bytes(upload) + upload.overflow_capacity * sizeof(EscapeRecord),
+                           128);
+}
+
+bool may_fail(const Upload& upload) {
+  return upload.segment->layout == Layout::kBf12 ||
+         (upload.first->run_as == WeightType::kF32 && upload.sent_as != WeightType::kF32);
+}
+
+// Gives the upload's segment memory of its own.
+void place(const Upload& upload, DeviceArray<std::byte>& memory) {
+  memory.reset();
+  memory = device_array<std::byte>(all_bytes(upload));
+  upload.segment->chunks = memory.get();
+  upload.segment->overflow = reinterpret_cast<EscapeRecord*>(memory.get() + chunk_bytes(upload));
 }
 
 }  // namespace
@@ -93,23 +110,32 @@ const float* WeightStore::add(const std::vector<float>& values) {
   return vectors_.emplace_back(gpu_.upload<float>(padded)).get();
 }
 
+void WeightStore::allocate() {
+  int64_t shared_bytes = 0;
+  for (Entry& entry : entries_) {
+    if (may_fail(entry.upload)) {
+      place(entry.upload, entry.memory);
+    } else {
+      shared_bytes += all_bytes(entry.upload);
+    }
+  }
+  memory_ = device_array<std::byte>(shared_bytes);
+  for (std::byte* next = memory_.get(); const Entry& entry : entries_) {
+    if (may_fail(entry.upload)) continue;
+    entry.upload.segment->chunks = next;
+    next += all_bytes(entry.upload);
+  }
+}
+
 void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progress) {
+  allocate();
   std::vector<Entry*> pending;
   for (Entry& entry : entries_) pending.push_back(&entry);
 
   // A segment that its compact form cannot hold exactly goes again, in a plainer one.
   for (bool first_try = true; !pending.empty(); first_try = false) {
-    std::vector<Upload*> uploads;
-    uploads.reserve(pending.size());
-    for (Entry* entry : pending) {
-      Upload& upload = entry->upload;
-      entry->memory.reset();
-      entry->memory = device_array<std::byte>(all_bytes(upload));
-      upload.segment->chunks = entry->memory.get();
-      upload.segment->overflow =
-          reinterpret_cast<EscapeRecord*>(entry->memory.get() + chunk_bytes(upload));
-      uploads.push_back(&upload);
-    }
+    std::vector<Upload*> uploads(pending.size());
+    std::ranges::transform(pending, uploads.begin(), [](Entry* entry) { return &entry->upload; });
     run_uploads(gpu_, uploads, first_try ? on_progress : nullptr);
 
     std::erase_if(pending, [](Entry* entry) { return entry->upload.result == Upload::kExact; });
@@ -117,6 +143,7 @@ void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progres
       Upload& upload = entry->upload;
       choose_layout(
           upload, upload.result == Upload::kNotBfloat16 ? WeightType::kF32 : upload.sent_as, false);
+      place(upload, entry->memory);
     }
   }
   gpu_.synchronize();

@@ -32,9 +32,10 @@ class WeightStore {
   struct Entry {
     Upload upload;
     MatrixRole role;
-    DeviceArray<std::byte> memory;  // chunks, then overflow records
+    DeviceArray<std::byte> memory;  // if the upload may fail: chunks, then overflow records
   };
 
+  void allocate();
   void add_segment(Matrix& matrix, const MatrixPart& first, const MatrixPart* second, int n_rows,
                    MatrixRole role);
 
@@ -42,6 +43,7 @@ class WeightStore {
   bool pack_bf16_, float32_ = true;
   std::deque<Matrix> matrices_;
   std::deque<Entry> entries_;
+  DeviceArray<std::byte> memory_;  // of all other entries, as each allocation wastes up to 2 MB
   std::vector<DeviceArray<float>> vectors_;
 };
 

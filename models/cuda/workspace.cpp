@@ -5,8 +5,10 @@
 namespace llamarada::cuda {
 namespace {
 
-// Holds all gate and up rows of an 8B, so that one GEMM takes them.
-constexpr int64_t kMostSlabBytes = 224 << 20;
+// With CUDA's own memory, these keep all but weights and cache under 1.5 GB. An 8B then takes
+// 4,096 rows at once, and its largest GEMMs have 14,336 rows of weights.
+constexpr int64_t kMostSlabBytes = 112 << 20, kMostActivationBytes = 512 << 20;
+constexpr int kMostRows = 4096;
 
 int64_t slab_bytes(const Config& config, bool float32) {
   const auto size = [&](int rows, int cols) {
@@ -19,11 +21,14 @@ int64_t slab_bytes(const Config& config, bool float32) {
 }
 
 // Points the views into memory from `base`, and returns the bytes that they take.
-int64_t lay_out(Workspace& space, const Config& config, bool float32, std::byte* base) {
-  int64_t used = 0;
-  const auto take = [&](int64_t rows, int cols, bool wide) {
-    const Activations view{base != nullptr ? base + used : nullptr, padded_stride(cols), wide};
-    used += rows * view.stride * view.value_bytes();
+int64_t lay_out(Workspace& space, const Config& config, const Workspace::Needs& needs,
+                std::byte* base) {
+  int64_t next = 0;
+  int64_t end = 0;
+  const auto take = [&](int64_t rows, int cols, bool float32) {
+    const Activations view{base != nullptr ? base + next : nullptr, padded_stride(cols), float32};
+    next += rows * view.stride * view.value_bytes();
+    end = std::max(end, next);
     return view;
   };
   const auto floats = [&](int rows, int cols) {
@@ -31,36 +36,44 @@ int64_t lay_out(Workspace& space, const Config& config, bool float32, std::byte*
     return Floats{view.row<float>(0), view.stride};
   };
   const int rows = space.max_rows;
-  const int gate_up_cols = 2 * round_up(config.hidden_dim, kTileRows / 2);
   space.residual = floats(rows, config.dim);
-  space.qkv = floats(rows, config.qkv_dim());
-  space.branch = floats(rows, config.dim);
+  space.branch = floats(needs.post_norms ? rows : 0, config.dim);
   space.squares = floats(kMaxMatvecRows, ceil_div(config.dim, kTileRows));
-  space.logits = floats(kMaxMatvecRows, config.vocab_size);
-  space.chunk_logits = floats(kMaxMatvecRows, config.vocab_size);
-  space.gate_up_floats = floats(kMaxMatvecRows, gate_up_cols);
-  space.normed = take(rows, config.dim, float32);
-  space.attended = take(rows, config.q_dim(), float32);
-  space.hidden = take(rows, config.hidden_dim, float32);
-  space.gate_up = take(rows, gate_up_cols, float32);
+  space.logits = floats(needs.n_slots, config.vocab_size);
+  space.normed = take(rows, config.dim, needs.float32);
+  space.attended = take(rows, config.q_dim(), needs.float32);
+  space.hidden = take(rows, config.hidden_dim, needs.float32);
+
+  const int64_t shared = next;
+  const int gate_up_cols = 2 * round_up(config.hidden_dim, kTileRows / 2);
+  space.qkv = floats(rows, config.qkv_dim());
   space.queries =
       take(rows, config.n_heads * padded_head_dim(config.head_dim), false).row<Bfloat16>(0);
-  return used;
+  next = shared;
+  space.gate_up = take(rows, gate_up_cols, needs.float32);
+  next = shared;
+  space.gate_up_floats = floats(kMaxMatvecRows, gate_up_cols);
+  next = shared;
+  space.chunk_logits = floats(kMaxMatvecRows, config.vocab_size);
+  return end;
 }
 
 }  // namespace
 
-Workspace::Workspace(const Gpu& gpu, const Config& config, bool float32, int longest, int n_slots)
-    : max_rows(4096),
-      splits(gpu, n_slots, config.n_heads, config.n_kv_heads, config.head_dim),
-      gemm(gpu, slab_bytes(config, float32)) {
+Workspace::Workspace(const Gpu& gpu, const Config& config, const Needs& needs)
+    : max_rows(kMostRows),
+      splits(gpu, needs.n_slots, config.n_heads, config.n_kv_heads, config.head_dim),
+      gemm(gpu, slab_bytes(config, needs.float32)) {
+  // The slots are left out of this choice: a prompt's bits follow from where its chunks end.
+  Needs alone = needs;
+  alone.n_slots = 1;
   while (max_rows > kMaxMatvecRows &&
-         (max_rows / 2 >= longest ||
-          lay_out(*this, config, float32, nullptr) > kMostBytes - kMostSlabBytes)) {
+         (max_rows / 2 >= needs.longest_chunk ||
+          lay_out(*this, config, alone, nullptr) > kMostActivationBytes)) {
     max_rows /= 2;
   }
-  memory_ = gpu.zeros<std::byte>(lay_out(*this, config, float32, nullptr));
-  lay_out(*this, config, float32, memory_.get());
+  memory_ = gpu.zeros<std::byte>(lay_out(*this, config, needs, nullptr));
+  lay_out(*this, config, needs, memory_.get());
 
   const auto upload = [&](const std::vector<float>& values) {
     return frequencies_.emplace_back(gpu.upload<float>(values)).get();

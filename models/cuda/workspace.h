@@ -16,20 +16,28 @@ constexpr int kMaxMatvecRows = kMaxDecodeRows;
 // The activations of models/forward.h, [max_rows] each, and the kernels' scratch.
 class Workspace {
  public:
-  // Holds a chunk of up to `longest` rows, or fewer if that would take over kMostBytes.
-  Workspace(const Gpu& gpu, const Config& config, bool float32, int longest, int n_slots);
+  struct Needs {
+    bool float32 = false, post_norms = false;
+    int longest_chunk = 0;  // max_rows is less if that would take too much memory
+    int n_slots = 0;
+  };
 
-  static constexpr int64_t kMostBytes = int64_t{1} << 30;
+  Workspace(const Gpu& gpu, const Config& config, const Needs& needs);
 
   int max_rows;
-  Floats residual, qkv;
-  Floats branch;                // a block's output, before its post-norm
-  Floats squares;               // [kMaxMatvecRows], see Residual
-  Floats logits, chunk_logits;  // [kMaxMatvecRows]: of the last decode step, and of prefill
+  Floats residual;
+  Floats branch;   // with post-norms: a block's output before its own
+  Floats squares;  // [kMaxMatvecRows], see Residual
+  Floats logits;   // [n_slots], of the last decode step
   Activations normed, attended, hidden;
+
+  // These are never in use at once, and share their memory, so their padding is not zeros.
+  Floats qkv;  // with `queries`
+  Bfloat16* queries = nullptr;
   Activations gate_up;    // both products, from cuBLAS
   Floats gate_up_floats;  // [kMaxMatvecRows]: the same from the matvec, when their types differ
-  Bfloat16* queries;
+  Floats chunk_logits;    // [kMaxMatvecRows]
+
   std::vector<Rotation> rotations;  // as Config::ropes
   SplitScratch splits;
   Gemm gemm;
