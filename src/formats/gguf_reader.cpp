@@ -82,6 +82,12 @@ class Settings {
     if (number(name).value_or(value) != value) refuse(take(name));
   }
 
+  void take_all_under(std::string_view group) {
+    for (const std::string_view key : file_.keys()) {
+      if (key.starts_with(prefix_ + std::string(group))) taken_.emplace(key);
+    }
+  }
+
   void refuse_the_rest() const {
     for (const std::string_view key : file_.keys()) {
       if (key.starts_with(prefix_) && !taken_.contains(key) && file_.is_set(key)) refuse(key);
@@ -244,6 +250,10 @@ ModelFile read_gguf(const fs::path& path) {
     local.n_pairs = model.ropes.front().n_pairs;
     local.theta = settings.number("rope.freq_base_swa").value_or(kInterleavedRopeTheta);
     model.ropes.push_back(local);
+  }
+  if (!model.family->multimodal_type.empty()) {
+    // They describe an image encoder, whose weights come in a file of their own.
+    for (const char* group : {"vision.", "mm."}) settings.take_all_under(group);
   }
   settings.refuse_the_rest();
 

@@ -40,10 +40,12 @@ bool append_bytes(std::string_view spelling, Alphabet alphabet, std::string& byt
   return true;
 }
 
-// Some models leave their turn markers unflagged, such as DeepSeek's `<｜User｜>`.
-bool looks_like_control(std::string_view text) {
+// Some models leave their turn markers unflagged, such as DeepSeek's `<｜User｜>`, and Phi-3
+// its `</s>`. That is SentencePiece's end only at id 2: in Gemma it closes an HTML tag.
+bool looks_like_control(const AddedToken& token) {
+  const std::string_view text = token.text;
   return (text.starts_with("<|") && text.ends_with("|>")) ||
-         (text.starts_with("<｜") && text.ends_with("｜>")) || text == "</s>" ||
+         (text.starts_with("<｜") && text.ends_with("｜>")) || (text == "</s>" && token.id == 2) ||
          text == "<start_of_turn>" || text == "<end_of_turn>";
 }
 
@@ -106,7 +108,7 @@ void append_piece(Vocabulary& vocabulary, std::string_view spelling, float score
 
 void add_token(Vocabulary& vocabulary, AddedToken token, bool control) {
   Piece& piece = piece_at(vocabulary, token.id);
-  if (control || looks_like_control(token.text)) {
+  if (control || looks_like_control(token)) {
     piece = {.text = token.text, .kind = PieceKind::kControl};
   } else if (piece.kind == PieceKind::kUnmerged) {
     const bool has_markers = vocabulary.alphabet == Alphabet::kCharacters;

@@ -199,6 +199,14 @@ TEST(Gguf, GemmaWindowPatternIsARunOrAFlagForEachLayer) {
   EXPECT_THAT(refusal(plan.write()), HasSubstr("sliding_window_pattern"));
 }
 
+TEST(Gguf, GemmaMayDescribeAnImageEncoderThatIsInAnotherFile) {
+  GgufPlan plan = gemma({});
+  plan.set("gemma3.mm.tokens_per_image", 256);
+  plan.set("gemma3.vision.attention.head_count", 16);
+  EXPECT_EQ(refusal(plan.write()), "loaded");
+  EXPECT_THAT(refusal_with("llama.vision.block_count", 27), HasSubstr("vision.block_count"));
+}
+
 TEST(Gguf, LargestGemmaScalesScoresByItsWidth) {
   const Sizes sizes = {.dim = 16, .hidden_dim = 8, .n_layers = 62};
   EXPECT_EQ(load_checkpoint(gemma(sizes).write()).model.config.attention_scale, 0.5);

@@ -63,6 +63,16 @@ TEST(TokenizerJson, UnflaggedTurnMarkersAreControlTokens) {
   EXPECT_THAT(tokenizer.encode_trusted("<｜User｜>"), ElementsAre(8));
 }
 
+TEST(TokenizerJson, GemmasClosingTagIsTextAndPhisIsAnEnd) {
+  const Tokenizer gemma = load(replaced(kSmallJson, "<m>", "</s>"));
+  EXPECT_EQ(decode(gemma, gemma.encode("a</s>")), "a</s>");
+  EXPECT_THAT(gemma.vocabulary().end_tokens, ElementsAre());
+
+  REQUIRE_TEST_DATA();
+  const Tokenizer phi = public_tokenizer("gguf/ggml-vocab-phi-3.gguf");
+  EXPECT_THAT(phi.vocabulary().end_tokens, testing::Contains(2));
+}
+
 TEST(TokenizerJson, NoMergeMakesAControlToken) {
   const Tokenizer tokenizer = load(replaced(kSmallJson, R"("id": 6, "content": "<s>")",
                                             R"("id": 6, "content": "<s>", "special": true},
