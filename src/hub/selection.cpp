@@ -57,7 +57,7 @@ fs::path obtain_folder(const Repository& repository, const std::string& folder) 
   const fs::path config = obtain_all(repository, {folder + "config.json"})[0];
   for (const char* file :
        {"generation_config.json", has("tokenizer.json") ? "tokenizer.json" : "tokenizer.model",
-        "tokenizer_config.json", "chat_template.jinja",
+        "tokenizer_config.json", "added_tokens.json", "chat_template.jinja",
         "additional_chat_templates/tool_use.jinja"}) {
     if (has(file)) repository.obtain(folder + file);
   }

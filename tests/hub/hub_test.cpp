@@ -86,11 +86,12 @@ TEST_F(Hub, DownloadsOnlyWhatHasChanged) {
 
 TEST_F(Hub, TakesOnlyTheFilesOfAFolderThatAreRead) {
   offer({"README.md", "config.json", "model.safetensors", "onnx/model.onnx", "pytorch_model.bin",
-         "tokenizer.json", "tokenizer.model", "chat_template.jinja", "m.gguf"});
+         "tokenizer.json", "tokenizer.model", "added_tokens.json", "chat_template.jinja",
+         "m.gguf"});
   files_["tokenizer_config.json"] = "";
   EXPECT_THAT(files_fetched("hf:o/m"),
-              ElementsAre("chat_template.jinja", "config.json", "model.safetensors",
-                          "tokenizer.json", "tokenizer_config.json"));
+              ElementsAre("added_tokens.json", "chat_template.jinja", "config.json",
+                          "model.safetensors", "tokenizer.json", "tokenizer_config.json"));
   EXPECT_EQ(read(fetch() / "config.json"), "config.json");
 
   offer({"config.json", "a.safetensors", "b.safetensors", "consolidated.safetensors"});
