@@ -140,9 +140,12 @@ void run_as(WeightType wanted, Checkpoint& checkpoint) {
 
   std::set<int64_t> forced_widths;
   for (StoredMatrix* matrix : matrices) {
+    // The head's errors land on the logits undiluted, so it never goes below 8 bits.
+    const bool is_spared = wanted == WeightType::kQ4_K && matrix == &weights.head();
+    const WeightType type = is_spared ? WeightType::kQ8_0 : wanted;
     for (MatrixPart& part : *matrix) {
-      part.run_as = type_for_width(wanted, part.stored.cols);
-      if (part.run_as != wanted) forced_widths.insert(part.stored.cols);
+      part.run_as = type_for_width(type, part.stored.cols);
+      if (part.run_as != type) forced_widths.insert(part.stored.cols);
     }
   }
   for (const int64_t cols : forced_widths) {

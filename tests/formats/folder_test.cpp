@@ -283,7 +283,7 @@ TEST(WeightsOption, WidthThatForcesAnotherTypeIsNoted) {
                      checkpoint.notes);
   };
   const auto [types, notes] = types_under(kQ4_K);
-  EXPECT_THAT(types, ElementsAre(kQ4_K, kQ4_K, kQ8_0, kBF16));
+  EXPECT_THAT(types, ElementsAre(kQ8_0, kQ4_K, kQ8_0, kBF16));
   EXPECT_THAT(notes, ElementsAre(Mentions("width 64", "Q8_0"), Mentions("width 172", "BF16")));
   EXPECT_THAT(types_under(kQ8_0).first, ElementsAre(kQ8_0, kQ8_0, kQ8_0, kBF16));
   EXPECT_TRUE(types_under(kBF16).second.empty());
