@@ -15,9 +15,11 @@ inline std::string plain_text(std::string_view bytes, std::string_view origin) {
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
   std::string text;
   text.reserve(bytes.size());
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes.substr(i, 2) != "\r\n") text += bytes[i];
+  for (size_t end = 0; (end = bytes.find("\r\n")) != std::string_view::npos;) {
+    text += bytes.substr(0, end);
+    bytes.remove_prefix(end + 1);
   }
+  text += bytes;
   return text;
 }
 

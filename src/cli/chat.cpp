@@ -32,7 +32,9 @@ class Conversation {
     std::vector<ChatMessage> messages = history_;
     messages.push_back({"user", message});
     note_omissions(engine_.tokenizer(), message);
-    std::vector<Token> prompt = template_.encode(engine_.tokenizer(), messages);
+    ChatOptions options;
+    options.context = engine_.context();
+    std::vector<Token> prompt = template_.encode(engine_.tokenizer(), messages, options);
     const int n = flags_.n_positions.value_or(0);
     const bool n_binds = n > 0 && n < engine_.context();
     const int limit = n_binds ? n : engine_.context();

@@ -62,7 +62,7 @@ int compare(const Flags& flags) {
   Request request{
       .prompt =
           options.with_text
-              ? prompt_tokens(flags, tested.tokenizer())
+              ? prompt_tokens(flags, tested.tokenizer(), tested.context())
               : arbitrary_tokens(tested, std::min(kArbitraryPromptTokens, tested.context()), 0),
       .sampling = announce_sampling(flags, tested),
       .max_tokens = flags.max_tokens.value_or(64),

@@ -102,7 +102,8 @@ class Parser {
     });
   }
 
-  void flag(const std::string& name, bool& out, bool value, const std::string& help) {
+  template <class Out>
+  void flag(const std::string& name, Out& out, bool value, const std::string& help) {
     app_.add_flag_callback(name, [&out, value] { out = value; }, help);
   }
 
@@ -164,8 +165,10 @@ void declare_input(Parser& parser, Flags& flags) {
       .custom("-f,--file", "FILE", "The same from a UTF-8 file; - is stdin",
               [&](const std::string& path) { flags.prompt = read_input(path); })
       ->excludes(prompt);
+  parser.section("Raw prompt", {kGenerate, kTokenize, kCompare});
   parser.flag("--literal", flags.literal, true,
-              "Names of control tokens in a raw prompt stay text");
+              "Names of control tokens stay text (with a tokenizer.bin)");
+  parser.flag("--special", flags.literal, false, "They become those tokens (with any other)");
 
   parser.section("Chat", {kChat, kTemplate});
   parser.text("-y,--system", "TEXT", flags.system_prompt, "The system prompt");

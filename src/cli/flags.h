@@ -28,7 +28,7 @@ struct Flags {
 
   std::optional<std::string> prompt;  // of -i, or the text of -f
   std::optional<std::string> system_prompt;
-  bool literal = false;
+  std::optional<bool> literal;  // none: as is usual for the tokenizer's format
 
   SamplingDefaults sampling;
   float presence_penalty = 0, frequency_penalty = 0;

@@ -10,7 +10,8 @@ namespace llamarada::cli {
 
 int generate(const Flags& flags) {
   Engine& engine = open_engine(flags.engine);
-  Request request = reply_request(flags, engine, prompt_tokens(flags, engine.tokenizer()));
+  Request request =
+      reply_request(flags, engine, prompt_tokens(flags, engine.tokenizer(), engine.context()));
   request.sampling = announce_sampling(flags, engine);
   const Reply reply = print_reply(flags, engine, std::move(request), flags.prompt.value_or(""));
   return reply.outcome.finish == Finish::kCancelled ? kInterruptedStatus : 0;

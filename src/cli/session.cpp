@@ -67,11 +67,13 @@ void note_omissions(const Tokenizer& tokenizer, std::string_view text) {
   if (const std::string line = tokenizer.omissions(text); !line.empty()) print_note(line);
 }
 
-std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer) {
-  const std::string text = flags.prompt.value_or("");
+std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer, size_t context) {
+  const std::string_view text = flags.prompt ? *flags.prompt : std::string_view();
+  const bool literal = flags.literal.value_or(tokenizer.vocabulary().literal_prompts);
+  std::vector<Token> tokens =
+      literal ? tokenizer.encode(text, context) : tokenizer.encode_trusted(text, context);
   note_omissions(tokenizer, text);
-  return tokenizer.with_bos(flags.literal ? tokenizer.encode(text)
-                                          : tokenizer.encode_trusted(text));
+  return tokenizer.with_bos(std::move(tokens));
 }
 
 std::vector<Token> arbitrary_tokens(const Engine& engine, int count, int variant) {

@@ -16,7 +16,7 @@ Engine& open_engine(const EngineOptions& options);
 
 void note_omissions(const Tokenizer& tokenizer, std::string_view text);
 
-std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer);
+std::vector<Token> prompt_tokens(const Flags& flags, const Tokenizer& tokenizer, size_t context);
 
 // A prompt for when there is no tokenizer; the same for the same `variant`.
 std::vector<Token> arbitrary_tokens(const Engine& engine, int count, int variant);

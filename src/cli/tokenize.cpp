@@ -7,7 +7,7 @@ namespace llamarada::cli {
 
 int tokenize(const Flags& flags) {
   std::string line;
-  for (const Token token : prompt_tokens(flags, open_tokenizer(flags.engine.source))) {
+  for (const Token token : prompt_tokens(flags, open_tokenizer(flags.engine.source), kAnyLength)) {
     if (!line.empty()) line += ' ';
     line += std::to_string(token);
   }

@@ -90,7 +90,7 @@ ChatTemplate Engine::chat_template() const {
 }
 
 std::vector<Token> Engine::tokenize(std::string_view text) const {
-  return tokenizer().with_bos(tokenizer().encode_trusted(text));
+  return tokenizer().with_bos(tokenizer().encode_trusted(text, context()));
 }
 
 Request Engine::new_request(std::vector<Token> prompt) const {

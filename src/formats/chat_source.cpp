@@ -5,6 +5,7 @@
 
 #include "src/base/error.h"
 #include "src/base/file.h"
+#include "src/base/plain_text.h"
 #include "src/formats/gguf_file.h"
 #include "src/text/jinja/template.h"
 #include "src/text/tokenizer.h"
@@ -45,11 +46,9 @@ constexpr std::string_view kLlama3Template = R"(
 constexpr std::string_view kNoTools = "{{ raise_exception('this chat format has no tools') }}";
 
 std::string read_template(const fs::path& path) {
-  const MappedFile file(path);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  const size_t start = file.text().starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
-  if (file.text().size() == start) fail("{} is empty; give a Jinja chat template", path.string());
-  return std::string(file.text().substr(start));
+  std::string text = plain_text(MappedFile(path).text(), path.string());
+  if (text.empty()) fail("{} is empty; give a Jinja chat template", path.string());
+  return text;
 }
 
 Value member(const Value& object, std::string_view name) {

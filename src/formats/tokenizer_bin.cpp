@@ -82,7 +82,9 @@ Vocabulary llama3_vocabulary(std::vector<Piece> pieces) {
 Vocabulary read_tokenizer_bin(std::string_view file) {
   std::vector<Piece> pieces = read_pieces(file);
   const bool is_llama3 = !pieces.empty() && pieces.front().text == "!";
-  return is_llama3 ? llama3_vocabulary(std::move(pieces)) : llama2_vocabulary(std::move(pieces));
+  Vocabulary vocabulary = (is_llama3 ? llama3_vocabulary : llama2_vocabulary)(std::move(pieces));
+  vocabulary.literal_prompts = true;
+  return vocabulary;
 }
 
 }  // namespace llamarada

@@ -104,11 +104,23 @@ Order read_common(Field& body, const ServedModel& model, int least_tokens, int d
   return order;
 }
 
+[[noreturn]] void refuse_length(const Field& source, const std::string& n_tokens,
+                                const Engine& engine) {
+  source.refuse(formatted("is too long: {} tokens, and the context holds {}; shorten it", n_tokens,
+                          engine.context()),
+                "context_length_exceeded");
+}
+
+template <class Encode>
+std::vector<Token> encoded(const Field& source, const Engine& engine, const Encode& encode) try {
+  return encode();
+} catch (const PromptTooLong& error) {
+  refuse_length(source, formatted("at least {}", error.fewest_tokens()), engine);
+}
+
 void add_prompt(Order& order, Order::Prompt prompt, const Field& source, const Engine& engine) {
   if (std::ssize(prompt.tokens) > engine.context()) {
-    source.refuse(formatted("is too long: {} tokens, and the context holds {}; shorten it",
-                            prompt.tokens.size(), engine.context()),
-                  "context_length_exceeded");
+    refuse_length(source, std::to_string(prompt.tokens.size()), engine);
   }
   Request request = order.request;
   request.prompt = prompt.tokens;
@@ -150,6 +162,7 @@ Order read_chat_order(std::string_view json, const ServedModel& model) {
   if (n_top > 0 && !order.n_top_logprobs) top.refuse("needs logprobs; set that to true");
 
   ChatOptions options;
+  options.context = model.engine.context();
   options.tools = read_tool_use(body, model, order);
   const Field variables = body["chat_template_kwargs"];
   if (!variables.keys().empty()) options.variables = variables.json();
@@ -159,8 +172,8 @@ Order read_chat_order(std::string_view json, const ServedModel& model) {
 
   const Tokenizer& tokenizer = model.engine.tokenizer();
   for (const ChatMessage& message : messages) note_omissions(order, tokenizer, message.content);
-  add_prompt(order, {model.chat_template->encode(tokenizer, messages, options)}, history,
-             model.engine);
+  const auto encode = [&] { return model.chat_template->encode(tokenizer, messages, options); };
+  add_prompt(order, {encoded(history, model.engine, encode)}, history, model.engine);
   order.syntax.starts_in_reasoning = model.ends_in_reasoning(order.prompts[0].tokens);
   return order;
 }
@@ -194,7 +207,7 @@ Order read_text_order(std::string_view json, const ServedModel& model) {
       prompt.text = decode(engine.tokenizer(), prompt.tokens);
     } else {
       prompt.text = field.text();
-      prompt.tokens = engine.tokenize(prompt.text);
+      prompt.tokens = encoded(field, engine, [&] { return engine.tokenize(prompt.text); });
       note_omissions(order, engine.tokenizer(), prompt.text);
     }
     add_prompt(order, std::move(prompt), field, engine);

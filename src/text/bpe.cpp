@@ -55,8 +55,29 @@ void MergeTable::index_piece(Token token) {
   if (kind != PieceKind::kNormal) return;
   Slot& slot = slots_[slot_of(text)];
   if (slot.token == kNone) slot = {.hash = hash_of(text), .token = token};
+  longest_piece_ = std::max(longest_piece_, text.size());
   for (size_t at = 1; at < text.size(); ++at)
     byte_pairs_[pair_index(text[at - 1], text[at])] = true;
+}
+
+size_t MergeTable::fewest_tokens(std::string_view text) const {
+  size_t count = 0, room = 0;  // bytes that the last token could still take
+  char previous = 0;
+  for (const char byte : text) {
+    if (byte_token(byte) == kNone) {
+      // It may be left out, or be part of an unknown token of any length. Either is free.
+      room = SIZE_MAX;
+    } else if (room == SIZE_MAX) {
+      room = longest_piece_;
+    } else if (room > 0 && may_join(previous, byte)) {
+      --room;
+    } else {
+      ++count;
+      room = longest_piece_ - 1;
+    }
+    previous = byte;
+  }
+  return count;
 }
 
 size_t MergeTable::slot_of(std::string_view text) const {

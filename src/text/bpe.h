@@ -38,6 +38,9 @@ class MergeTable {
   // False if no piece holds these bytes side by side, so that no merge crosses between them.
   bool may_join(char left, char right) const { return byte_pairs_[pair_index(left, right)]; }
 
+  // No encoding of this normalised text is shorter. Takes one pass, and no merging.
+  size_t fewest_tokens(std::string_view text) const;
+
  private:
   struct Slot {
     uint32_t hash = 0;
@@ -61,6 +64,7 @@ class MergeTable {
   std::vector<int32_t> first_recipe_;  // by token
   std::array<Token, 256> byte_tokens_{};
   std::bitset<1 << 16> byte_pairs_;
+  size_t longest_piece_ = 1;  // bytes
 };
 
 // Appends the tokens of words to a list, in O(n log n) of a word's bytes. For one thread.

@@ -4,7 +4,6 @@
 
 #include "src/base/error.h"
 #include "src/text/jinja/template.h"
-#include "src/text/tokenizer.h"
 
 namespace llamarada {
 namespace {
@@ -100,7 +99,7 @@ std::vector<Token> ChatTemplate::encode(const Tokenizer& tokenizer,
   for (const Text::Run& run : prompt.runs()) {
     segments.push_back({run.bytes, run.trust == Trust::kTrusted});
   }
-  return tokenizer.with_bos(tokenizer.encode(segments));
+  return tokenizer.with_bos(tokenizer.encode(segments, options.context));
 }
 
 std::string ChatTemplate::render(std::string_view json) const {

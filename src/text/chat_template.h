@@ -7,11 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "src/base/token.h"
+#include "src/text/tokenizer.h"
 
 namespace llamarada {
 
-class Tokenizer;
 namespace jinja {
 class Dict;
 class Template;
@@ -38,6 +37,7 @@ struct ChatOptions {
   bool add_generation_prompt = true;  // end with the opening of the assistant's turn
   std::string tools;                  // a JSON array in OpenAI's shape, or empty
   std::string variables;              // a JSON object such as {"enable_thinking": false}, or empty
+  size_t context = kAnyLength;        // as Tokenizer::encode takes it
 };
 
 struct ChatTemplateSource {

@@ -12,6 +12,12 @@
 
 namespace llamarada {
 
+PromptTooLong::PromptTooLong(size_t fewest_tokens, size_t context)
+    : Error(formatted("the prompt has at least {} tokens and the context holds {}; shorten it or "
+                      "use a larger context",
+                      fewest_tokens, context)),
+      fewest_tokens_(fewest_tokens) {}
+
 // The stages, in Hugging Face's order: cut out added tokens, normalise, cut out the added tokens
 // that are looked for in normal form, split into words, merge.
 class Tokenizer::Pipeline {
@@ -27,7 +33,8 @@ class Tokenizer::Pipeline {
     }
   }
 
-  std::vector<Token> encode(std::string_view text, const std::vector<bool>& trusted) const {
+  std::vector<Token> encode(std::string_view text, const std::vector<bool>& trusted,
+                            size_t context) const {
     if (text.size() > kMaxTextBytes) {
       fail("a text of {} bytes is over the tokenizer's limit of {}; shorten it", text.size(),
            kMaxTextBytes);
@@ -37,6 +44,10 @@ class Tokenizer::Pipeline {
     for (const auto& raw : raw_tokens_.cut(text, trusted)) {
       const std::string normal = normalize(raw.text);
       for (const auto& stretch : normalized_tokens_.cut(normal)) {
+        if (context != kAnyLength && text.size() > kAlwaysCountedBytes) {
+          const size_t fewest = tokens.size() + table_.fewest_tokens(stretch.text);
+          if (fewest > context) throw PromptTooLong(fewest, context);
+        }
         encode_words(stretch.text, /*first=*/tokens.empty(), encoder);
         if (stretch.token) tokens.push_back(*stretch.token);
       }
@@ -49,6 +60,7 @@ class Tokenizer::Pipeline {
 
  private:
   static constexpr size_t kMaxTextBytes = 1 << 30;  // offsets have 32 bits, and NFC may triple it
+  static constexpr size_t kAlwaysCountedBytes = 1 << 18;  // an exact count takes under 0.1 s
 
   std::string normalize(std::string_view text) const {
     std::string normal = vocabulary_.nfc ? to_nfc(text) : std::string(text);
@@ -81,22 +93,22 @@ Tokenizer::Tokenizer(Vocabulary vocabulary)
     : vocabulary_(std::make_shared<const Vocabulary>(std::move(vocabulary))),
       pipeline_(std::make_shared<const Pipeline>(*vocabulary_)) {}
 
-std::vector<Token> Tokenizer::encode(std::string_view text) const {
-  return pipeline_->encode(text, {});
+std::vector<Token> Tokenizer::encode(std::string_view text, size_t context) const {
+  return pipeline_->encode(text, {}, context);
 }
 
-std::vector<Token> Tokenizer::encode_trusted(std::string_view text) const {
-  return pipeline_->encode(text, std::vector<bool>(text.size(), true));
+std::vector<Token> Tokenizer::encode_trusted(std::string_view text, size_t context) const {
+  return pipeline_->encode(text, std::vector<bool>(text.size(), true), context);
 }
 
-std::vector<Token> Tokenizer::encode(std::span<const Segment> segments) const {
+std::vector<Token> Tokenizer::encode(std::span<const Segment> segments, size_t context) const {
   std::string text;
   std::vector<bool> trusted;
   for (const Segment& segment : segments) {
     text += segment.text;
     trusted.resize(text.size(), segment.trusted);
   }
-  return pipeline_->encode(text, trusted);
+  return pipeline_->encode(text, trusted, context);
 }
 
 std::string Tokenizer::omissions(std::string_view text) const {

@@ -1,12 +1,14 @@
 // Text to token ids, for every kind of vocabulary. src/text/decoder.h goes the other way.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "src/base/error.h"
 #include "src/base/token.h"
 #include "src/text/vocabulary.h"
 
@@ -18,16 +20,30 @@ struct Segment {
   bool trusted = false;
 };
 
+// A prompt that was seen not to fit before all the work of encoding it was done.
+class PromptTooLong : public Error {
+ public:
+  PromptTooLong(size_t fewest_tokens, size_t context);
+  size_t fewest_tokens() const { return fewest_tokens_; }
+
+ private:
+  size_t fewest_tokens_;
+};
+
+constexpr size_t kAnyLength = SIZE_MAX;
+
 // Takes any bytes, valid UTF-8 or not. Immutable, so threads may share one, and cheap to copy.
 class Tokenizer {
  public:
   explicit Tokenizer(Vocabulary vocabulary);
 
-  // None of these three adds BOS.
-  std::vector<Token> encode(std::string_view text) const;  // control tokens stay text
-  std::vector<Token> encode_trusted(std::string_view text) const;
+  // None of these three adds BOS. A long text that cannot fit `context` tokens may throw
+  // PromptTooLong, which saves time; the caller still has to check what is returned.
+  // Names of control tokens stay text in the first, and become those tokens in the second.
+  std::vector<Token> encode(std::string_view text, size_t context = kAnyLength) const;
+  std::vector<Token> encode_trusted(std::string_view text, size_t context = kAnyLength) const;
   // The ids of the joined text, so merges cross the seams.
-  std::vector<Token> encode(std::span<const Segment> segments) const;
+  std::vector<Token> encode(std::span<const Segment> segments, size_t context = kAnyLength) const;
   // A line for the user if encoding leaves bytes of `text` out, for want of a token; else empty.
   std::string omissions(std::string_view text) const;
 

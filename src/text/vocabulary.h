@@ -60,6 +60,7 @@ struct Vocabulary {
   std::vector<std::string> split_patterns;  // each cuts the words of the one before
   bool whole_words = false;                 // a word that is a piece skips merging
   bool fuse_unknown = true;                 // a run of unknown characters is one token
+  bool literal_prompts = false;             // by custom, a raw prompt cannot name control tokens
 
   std::optional<Token> bos;
   std::optional<Token> eos;

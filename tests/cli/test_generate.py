@@ -114,6 +114,12 @@ def test_a_prompt_longer_than_the_context_is_refused_before_any_output(stories):
     assert "has 5 tokens and the context holds 4" in result.err
 
 
+@pytest.mark.parametrize("mode", ["generate", "chat"])
+def test_a_huge_prompt_is_refused_without_being_encoded(mode, stories):
+    line = refusal(stories, *CPU, "-m", mode, "-f", "-", stdin=b"Once upon a time " * 10**5)
+    assert re.search(r"at least \d+ tokens and the context holds 512", line)
+
+
 def test_a_context_beyond_the_files_needs_the_files_figure_corrected(stories):
     assert re.search("600 .* 512.*--model-context", refusal(stories, *CPU, "--context", 600))
     assert "context 600" in run(stories, *CPU, "--model-context", 600, "--max-tokens", 1).err

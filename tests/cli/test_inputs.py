@@ -84,16 +84,23 @@ def test_tokenize_needs_no_weights(unpack):
     assert run(vocabulary, "-m", "tokenize", "-i", "Hello world").out == "1 15043 3186\n"
 
 
-def test_a_raw_prompt_may_name_control_tokens_and_gets_one_bos(unpack):
+def test_a_raw_prompt_is_all_text_with_a_tokenizer_bin(unpack):
     llama3 = ["-z", unpack("tokenizers/llama3/tokenizer.bin")]
-    assert ids(*llama3, "-i", "<|begin_of_text|>1234567<|eot_id|>") == [
-        128000,
-        4513,
-        10961,
-        22,
-        128009,
-    ]
-    assert 128009 not in ids(*llama3, "-i", "<|eot_id|>", "--literal")
+    prompt = ["-i", "<|begin_of_text|>1234567<|eot_id|>"]
+    assert 128009 not in ids(*llama3, *prompt)
+    assert ids(*llama3, *prompt, "--special") == [128000, 4513, 10961, 22, 128009]
+
+
+def test_a_raw_prompt_may_name_control_tokens_with_any_other_tokenizer(unpack):
+    llama2 = ["-z", unpack("tokenizers/llama2/tokenizer.json")]
+    assert ids(*llama2, "-i", "<s>a</s>") == [1, 263, 2]
+    assert 2 not in ids(*llama2, "-i", "<s>a</s>", "--literal")
+
+
+def test_a_utf16_chat_template_is_refused(tmp_path):
+    path = tmp_path / "chat.jinja"
+    path.write_text("{{ messages }}", encoding="utf-16")
+    assert "UTF-16" in refusal("-m", "template", "--chat-template", path, "-i", "{}")
 
 
 def test_template_prints_the_rendering_and_nothing_else(data_folder):

@@ -1,6 +1,7 @@
 """What requests get, from models that say what a test needs."""
 
 import json
+import re
 import math
 import struct
 
@@ -69,6 +70,12 @@ def test_a_prompt_over_the_context_is_refused_with_both_counts(hello):
     assert error["code"] == hello.chat("a" * 300).error()["code"] == "context_length_exceeded"
     response = hello.complete([5] * 256)
     assert (response.texts(), finish_reasons(response)) == (["Hello"], ["length"])
+
+
+def test_a_huge_prompt_is_refused_without_being_encoded(hello):
+    for response in [hello.complete("a " * 10**6), hello.chat("a " * 10**6)]:
+        assert response.error()["code"] == "context_length_exceeded"
+        assert re.search(r"at least \d+ tokens.* holds 256", response.error()["message"])
 
 
 def test_several_prompts_and_choices(hello):

@@ -191,6 +191,27 @@ TEST(Tokenizer, TakesMegabyteWords) {
   }
 }
 
+TEST(Tokenizer, RefusesALongTextEarlyOnlyIfItCannotFit) {
+  REQUIRE_TEST_DATA();
+  for (const Tokenizer& tokenizer : {llama3(), public_tokenizer("llama2/tokenizer.json"),
+                                     public_tokenizer("phi-2/tokenizer.json")}) {
+    for (const char* part : {"It rained, and then it cleared. ", " ", "=", "歪🦙▁\4", "<s>a\n"}) {
+      std::string text;
+      while (text.size() < 300'000) text += part;
+      const Tokens tokens = tokenizer.encode_trusted(text);
+      EXPECT_TRUE(tokenizer.encode_trusted(text, tokens.size()) == tokens) << part;
+      EXPECT_THROW(tokenizer.encode_trusted(text, 1000), PromptTooLong) << part;
+    }
+  }
+}
+
+TEST(Tokenizer, BytesThatMakeNoTokenTakeNoRoom) {
+  Vocabulary vocabulary;
+  vocabulary.pieces = {{"a"}, {"b"}, {"ab"}};
+  const std::string text = "a" + std::string(300'000, '\4') + "b";
+  EXPECT_THAT(Tokenizer(vocabulary).encode(text, 1), ElementsAre(2));
+}
+
 TEST(Tokenizer, MergesTheHighestScoreAndOnATieTheLeftmost) {
   const auto encode = [](float ab, float bc) {
     Vocabulary vocabulary;
