@@ -130,6 +130,7 @@ void WeightStore::allocate() {
 void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progress) {
   allocate();
   std::vector<Entry*> pending;
+  pending.reserve(entries_.size());
   for (Entry& entry : entries_) pending.push_back(&entry);
 
   // A segment that its compact form cannot hold exactly goes again, in a plainer one.
