@@ -1,8 +1,9 @@
-"""Where the Python tests find the build, the public data, trained models and the devices."""
+"""Where the Python tests find the build, the public data, trained models, peers and devices."""
 
 import lzma
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,24 @@ def trained_model():
         return Path(snapshot_download(TRAINED_MODEL, allow_patterns=wanted))
     except OSError as error:
         go_without(f"cannot download {TRAINED_MODEL}: {error}")
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    """Runs one of llama.cpp's programs, from where tools/setup.sh puts them or from the PATH."""
+    venv = Path(os.environ.get("LLAMARADA_VENV", CHECKOUT / ".venv"))
+    found = shutil.which(venv / "llama.cpp/bin/llama-quantize") or shutil.which("llama-quantize")
+    if not found:
+        reason = "llama.cpp's programs are not installed; tools/setup.sh needs micromamba for them"
+        (go_without if shutil.which("micromamba") else pytest.skip)(reason)
+
+    def output_of(program, *arguments):
+        command = [Path(found).with_name(program), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    return output_of
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,13 @@
 #   tools/setup.sh        what the program needs
 #   tools/setup.sh test   also what the tests need
 #   tools/setup.sh lint   also the linters
-# Python packages go into .venv, or into $LLAMARADA_VENV.
+# Python packages go into .venv, or into $LLAMARADA_VENV. So do llama.cpp's programs, which some
+# tests compare with, if micromamba is there to install them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 group=${1:-build}
+venv=${LLAMARADA_VENV:-.venv}
 packages=(ca-certificates cmake g++ ninja-build libcli11-dev libcurl4-openssl-dev libedit-dev
   libfmt-dev libhwy-dev libpcre2-dev libutf8proc-dev nettle-dev nlohmann-json3-dev)
 test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
@@ -47,7 +49,6 @@ install_system_packages() {
 }
 
 install_python_packages() {
-  local venv=${LLAMARADA_VENV:-.venv}
   local stamp=$venv/installed-$group.toml
   cmp -s pyproject.toml "$stamp" && return
   echo "setup: installing the Python packages for '$group' into $venv" >&2
@@ -57,8 +58,15 @@ install_python_packages() {
   cp pyproject.toml "$stamp"
 }
 
+install_llama_cpp() {
+  [[ ! -x $venv/llama.cpp/bin/llama-perplexity ]] && command -v micromamba >/dev/null || return 0
+  echo "setup: installing llama.cpp into $venv/llama.cpp" >&2
+  micromamba create -q -y -p "$(realpath "$venv")/llama.cpp" -c conda-forge 'llama.cpp=*=cpu*'
+}
+
 install_system_packages >&2
 [[ $group == build ]] || install_python_packages >&2
+[[ $group != test ]] || install_llama_cpp >&2
 if command -v nvidia-smi >/dev/null && ! PATH=$PATH:/usr/local/cuda/bin command -v nvcc >/dev/null
 then
   echo "setup: no nvcc, so the build is CPU-only; install the CUDA Toolkit to use the GPU" >&2

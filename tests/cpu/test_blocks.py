@@ -1,6 +1,5 @@
 """Every weight type decodes to the same bits as in the gguf package."""
 
-import shutil
 import subprocess
 
 import gguf
@@ -52,9 +51,8 @@ def test_any_bytes(build_folder, tmp_path, name):
     assert_same_bits(build_folder, tmp_path / "random.gguf", kind)
 
 
-@pytest.mark.skipif(not shutil.which("llama-quantize"), reason="llama-quantize is not on the PATH")
 @pytest.mark.parametrize("name", TYPES)
-def test_file_of_llama_quantize(build_folder, tmp_path, name):
+def test_file_of_llama_quantize(build_folder, llama_cpp, tmp_path, name):
     rng = np.random.default_rng(2)
     tensors = {
         f"blk.0.{matrix}.weight": (rng.standard_t(4, (32, WIDTH)) * size).astype(np.float32)
@@ -62,5 +60,5 @@ def test_file_of_llama_quantize(build_folder, tmp_path, name):
     }
     source, quantised = tmp_path / "source.gguf", tmp_path / "quantised.gguf"
     write_gguf(source, tensors)
-    subprocess.run(["llama-quantize", "--pure", source, quantised, name, "1"], check=True)
+    llama_cpp("llama-quantize", "--pure", source, quantised, name, 1)
     assert_same_bits(build_folder, quantised, gguf.GGMLQuantizationType[name])

@@ -1,5 +1,7 @@
 """Writes a folder as GGUF, with the gguf package's own names for keys and tensors."""
 
+import json
+
 import gguf
 import numpy as np
 import torch
@@ -50,7 +52,22 @@ def write_rope(writer, model, head_dim):
             writer.add_tensor(f"rope_factors_{kind}.weight", np.float32(rope[f"{kind}_factor"]))
 
 
-def write_gguf(model, path, stored_as=None, **writer_options):
+def write_smollm_tokenizer(writer, tokenizer):
+    ids = range(len(tokenizer))
+    control = tokenizer.added_tokens_decoder
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(ids))
+    kinds = gguf.TokenType
+    writer.add_token_types([kinds.CONTROL if n in control else kinds.NORMAL for n in ids])
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_add_bos_token(False)
+
+
+def write_gguf(model, path, stored_as=None, tokenizer=None, **writer_options):
     """`stored_as` gives a type and its bytes for some of the model's tensor names."""
     config = model.config
     architecture = ARCHITECTURES.get(config.model_type, config.model_type)
@@ -58,6 +75,8 @@ def write_gguf(model, path, stored_as=None, **writer_options):
     head_dim = model.model.layers[0].self_attn.head_dim
     write_shape(writer, config, head_dim)
     write_rope(writer, model, head_dim)
+    if tokenizer:
+        write_smollm_tokenizer(writer, tokenizer)
 
     number = next(n for n, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names = gguf.get_tensor_name_map(number, config.num_hidden_layers)

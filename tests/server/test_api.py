@@ -1,8 +1,8 @@
 """What requests get, from models that say what a test needs."""
 
 import json
-import re
 import math
+import re
 import struct
 
 import pytest
