@@ -14,6 +14,12 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+# Linked statically, GCC's OpenMP reads its settings after run.cpp has given them defaults.
+find_library(LLAMARADA_LIB_gomp libgomp.a HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES})
+if(LLAMARADA_LIB_gomp AND "gomp" IN_LIST OpenMP_CXX_LIB_NAMES)
+  set_property(TARGET OpenMP::OpenMP_CXX PROPERTY INTERFACE_LINK_LIBRARIES "${LLAMARADA_LIB_gomp}"
+                                                  Threads::Threads ${CMAKE_DL_LIBS})
+endif()
 
 if(LLAMARADA_CUDA)
   include(CheckLanguage)

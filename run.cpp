@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <exception>
 #include <new>
 
@@ -7,6 +8,13 @@
 
 namespace llamarada::cli {
 namespace {
+
+// An OpenMP thread spins for milliseconds before it sleeps. If another program takes a core, the
+// thread that it waits for cannot run meanwhile, and each of a step's hundreds of barriers costs
+// that long. This runs before OpenMP reads its settings, and cuts the spin to tens of microseconds.
+[[gnu::constructor(101)]] void shorten_spinning() {
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "2000", /*replace=*/0);
+}
 
 int run_mode(const Flags& flags) {
   switch (flags.mode) {

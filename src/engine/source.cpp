@@ -33,7 +33,15 @@ std::pair<fs::path, Vocabulary> open_text(const Source& source) {
 
 fs::path locate(const Source& source) {
   if (source.model.empty()) fail("no model is named; give a file, a folder or hf:owner/name");
-  if (!is_hub_name(source.model)) return source.model;
+  if (!is_hub_name(source.model)) {
+    const fs::path path = source.model;
+    std::error_code ignored;
+    const bool has_two_parts = path.is_relative() && std::distance(path.begin(), path.end()) == 2;
+    if (has_two_parts && !fs::exists(path.parent_path(), ignored)) {
+      fail("cannot find {0}; check the path, or write hf:{0} to download it", source.model);
+    }
+    return source.model;
+  }
   HubOptions options = HubOptions::from_environment();
   options.on_progress = source.on_download;
   options.on_notice = source.on_notice;

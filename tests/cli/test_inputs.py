@@ -48,6 +48,7 @@ def test_a_bad_flag_is_named(flags, stories):
 def test_a_missing_model_or_prompt_file_is_named(stories, tmp_path):
     assert "no model" in refusal()
     assert "absent.bin" in refusal(tmp_path / "absent.bin")
+    assert "hf:owner/name-1.5B" in refusal("owner/name-1.5B", cwd=tmp_path)
     assert "absent.txt" in refusal(stories, "-f", tmp_path / "absent.txt")
     assert "directory" in refusal(stories, "-f", tmp_path)
     assert "256 MB" in refusal(stories, "-f", "/dev/zero")
@@ -149,3 +150,15 @@ def test_bytes_that_the_tokenizer_leaves_out_are_reported(trained_model, mode):
     flags = [trained_model, "-m", mode, "--max-tokens", 1]
     assert "2 of the text's bytes, first 0x04 at offset 1" in run(*flags, "-i", "a\4b\4").err
     assert "no token" not in run(*flags, "-i", "ab").err
+
+
+def test_waiting_threads_spin_briefly_unless_the_user_has_chosen():
+    def spin_count(**settings):
+        err = run("--version", env={"OMP_DISPLAY_ENV": "verbose", **settings}).err
+        if not (found := re.search(r"GOMP_SPINCOUNT = '(\d+)'", err)):
+            pytest.skip("this build does not use GCC's OpenMP")
+        return int(found[1])
+
+    assert spin_count() == 2000
+    assert spin_count(GOMP_SPINCOUNT="7") == 7
+    assert spin_count(OMP_WAIT_POLICY="passive") == 0

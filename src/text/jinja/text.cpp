@@ -35,7 +35,9 @@ Text Text::slice(size_t begin, size_t end) const {
 }
 
 Text& Text::append(std::string_view bytes, Trust trust) {
-  if (size() + bytes.size() > kMaxTextBytes) fail("text passes {} MiB", kMaxTextBytes >> 20);
+  if (size() + bytes.size() > kMaxTextBytes) {
+    fail("a text in the chat passes {} MiB, so shorten it", kMaxTextBytes >> 20);
+  }
   spend_bytes(bytes.size());
   if (!bytes.empty() && trust != trust_after(flips_.size())) flips_.push_back(size());
   bytes_ += bytes;
