@@ -2,6 +2,7 @@
 // take effect in the order made, though a GPU may still be working when they return.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "kernels/sampling.h"
+#include "kernels/speculation.h"
 #include "kernels/step.h"
 #include "models/weights.h"
 
@@ -28,6 +30,9 @@ struct BackendOptions {
   int n_tokens = 0;   // ids from here up are padding, and never sampled; 0: vocab_size
   int n_threads = 0;  // CPU threads; 0: one for each core
   KvType kv = KvType::kNative;
+  // Guesses come from this model if there is one, and else from lookup. It has the same tokens,
+  // outlives the back end, and keeps its keys and values in the same pages.
+  const Model* draft = nullptr;
   // GPU only, to measure what each buys: the CUDA Graph, programmatic dependent launch, and the
   // lossless 12-bit form of bfloat16 matrices.
   bool graph = true, pdl = true, pack_bf16 = true;
@@ -44,6 +49,17 @@ struct BackendInfo {
   bool float32 = false;      // no activation, key or value is narrower than float32
   int64_t weight_bytes = 0;  // that a decode step reads, as this back end holds them
   int64_t page_bytes = 0;    // of one page: the keys and values of all layers
+  // What guesses add to the time of a plain step, as shares of it: once, and for each of them.
+  float checking_cost = 0, guess_cost = 0;
+};
+
+// What a step gave a sequence: the guesses that were right, then one token more. That last one may
+// be kNonFiniteLogits.
+struct Sampled {
+  int count = 0;
+  std::array<Token, kMaxCheckedRows> places{};
+
+  std::span<const Token> tokens() const { return std::span(places).first(count); }
 };
 
 // Consecutive tokens of one sequence.
@@ -87,20 +103,24 @@ class Backend {
   // usually empty. Leaves the rows of set_rows as they are.
   virtual void prefill(const Chunk& chunk, std::span<float> logits) = 0;
 
-  // Readies a slot's sampler. `reply` is what the sequence has sampled so far.
+  // Readies a slot's sampler and its guesses. `reply` is what the sequence has sampled so far.
   virtual void set_sampling(int slot, const Sampling& sampling, std::span<const LogitBias> biases,
                             std::span<const Token> prompt, std::span<const Token> reply) = 0;
 
   // Sets the rows of the next decode step, one for each sequence. No step may be in flight.
   virtual void set_rows(std::span<const Row> rows) = 0;
-  // Starts a decode step. Each row then moves on by itself, to the next position and the token
-  // that it sampled, so the next step can be launched before this one is collected. A row's
-  // result does not depend on the other rows, to the bit.
-  virtual void launch() = 0;
-  // Waits for the oldest step in flight: a token, or kNonFiniteLogits, for each row. The span is
-  // valid until the next call of any kind.
-  virtual std::span<const Token> collect() = 0;
-  // The logits of a row of the last step, before bias and penalties. No step may be in flight.
+  // Starts a decode step. Each row then moves on by itself, past the tokens that it sampled, so the
+  // next step can be launched before this one is collected. A row's result does not depend on the
+  // other rows or on guesses, to the bit.
+  //
+  // With guesses, rows * (1 + n_guesses) is at most kMaxCheckedRows. Pages and context must reach
+  // as far as the step would if every guess of it and of the steps in flight were right.
+  virtual void launch(int n_guesses) = 0;
+  // Waits for the oldest step in flight, and gives each row's tokens. The span is valid until the
+  // next call of any kind.
+  virtual std::span<const Sampled> collect() = 0;
+  // The logits of a row of the last step, before bias and penalties. That step had no guesses, and
+  // none may be in flight.
   virtual void read_logits(int row, std::span<float> out) = 0;  // [vocab_size]
 
   // Waits until all work has finished.
