@@ -107,6 +107,13 @@ void check_sampling(const Config& config, const BackendInfo& info, int slot,
   }
 }
 
+void check_text(const Config& config, const BackendInfo& info, std::span<const Token> prompt,
+                std::span<const Token> reply) {
+  check_range("a text's length", std::ssize(prompt) + std::ssize(reply), 0, info.context);
+  check_tokens(config.vocab_size, prompt);
+  check_tokens(config.vocab_size, reply);
+}
+
 void check_rows(const Config& config, const BackendInfo& info, std::span<const Row> rows) {
   std::bitset<kMaxDecodeRows> taken;
   for (const Row& row : rows) {
@@ -116,6 +123,18 @@ void check_rows(const Config& config, const BackendInfo& info, std::span<const R
     check_range("a row's position", row.position, 0, info.context - 1);
     check_tokens(config.vocab_size, {&row.token, 1});
     check_long_rope(config, row.long_rope != 0);
+  }
+}
+
+int max_guesses(int n_rows) { return std::max(kMaxCheckedRows / std::max(n_rows, 1) - 1, 0); }
+
+void check_step(const Config& config, const BackendInfo& info, std::span<const Row> farthest_rows,
+                int n_guesses) {
+  check_rows(config, info, farthest_rows);
+  check_range("the number of guesses", n_guesses, 0,
+              max_guesses(static_cast<int>(farthest_rows.size())));
+  for (const Row& row : farthest_rows) {
+    check_range("a guess's position", int64_t{row.position} + n_guesses, 0, info.context - 1);
   }
 }
 

@@ -22,9 +22,16 @@ int check_chunk(const Config& config, const BackendInfo& info, const Chunk& chun
 
 void check_sampling(const Config& config, const BackendInfo& info, int slot,
                     const Sampling& sampling, std::span<const LogitBias> biases);
+void check_text(const Config& config, const BackendInfo& info, std::span<const Token> prompt,
+                std::span<const Token> reply);
 
 // Each row needs a slot of its own. No rows at all pass.
 void check_rows(const Config& config, const BackendInfo& info, std::span<const Row> rows);
+// For each sequence of a step that has `n_rows`.
+int max_guesses(int n_rows);
+// `farthest_rows` are where the rows would be if every guess of the steps in flight were right.
+void check_step(const Config& config, const BackendInfo& info, std::span<const Row> farthest_rows,
+                int n_guesses);
 void check_logits_row(const Config& config, int n_rows, int row, size_t n_logits);
 
 }  // namespace llamarada

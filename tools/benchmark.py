@@ -31,7 +31,7 @@ from benchmark_cases import (
     append_result,
     read_results,
 )
-from benchmark_engines import Engine, LlamaCpp, Llamarada, grouped
+from benchmark_engines import Engine, LlamaCpp, Llamarada, draft_beside, grouped
 from benchmark_tables import Tables
 from random_model import positive
 
@@ -94,6 +94,8 @@ def measure_file(
             random_model.write(layout, model)
             size = f"{layout.file_bytes / 1e9:.1f} GB"
             print(f"wrote {model}, {size} in {time.perf_counter() - start:.1f} s", flush=True)
+            for draft, path in {c.draft: draft_beside(model, c) for c in cases if c.draft}.items():
+                random_model.write(random_model.layout_of(draft, first.mix, options.layers), path)
         except OSError as failure:
             error = str(failure)
         # Cold starts come last, as they leave the file partly out of the page cache.

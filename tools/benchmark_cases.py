@@ -20,6 +20,8 @@ class Case:
     n_new: int = 256
     batch: int = 1
     flags: str = ""  # for ./run
+    guesses: str = "0"  # for each step: a count, or auto
+    draft: str = ""  # its shape; it has the same mix
 
     @property
     def file(self) -> str:
@@ -32,7 +34,13 @@ class Case:
 
     def __str__(self) -> str:
         sizes = f"{self.batch} x ({self.n_prompt} + {self.n_new})"
-        return f"{self.model} {self.metric} {sizes} {self.flags}".strip()
+        guesses = f"{self.guesses} guesses" if self.guesses != "0" else ""
+        parts = [self.model, self.metric, sizes, self.flags, guesses, self.draft and "by a draft"]
+        return " ".join(part for part in parts if part)
+
+    @property
+    def plain(self) -> "Case":
+        return replace(self, guesses="0", draft="")
 
 
 def prefill(shape: str, mix: str, n_prompt: int) -> Case:
@@ -93,6 +101,14 @@ CONVERTED: dict[Case, float] = {
     Case(SMALL, "bin", flags="--weights bf16"): 1000,
     Case(MEDIUM, "bin", flags="--weights bf16"): 190,
 }
+STEP_COST = {  # the most, in plain steps
+    Case(MEDIUM, mix, n_prompt=n_prompt, guesses=guesses): cost
+    for mix in ("q4_k_m", "bf16")
+    for n_prompt in (0, 8192)
+    for guesses, cost in [("3", 1.15), ("7", 1.3)]
+} | {Case(MEDIUM, "bf16", guesses="4", draft=SMALL): 1.9}
+# Random weights that are sampled give a text on which lookup fails. Share of the plain speed.
+FUTILE = {replace(case.plain, guesses="auto"): 0.98 for case in STEP_COST}
 CHECK = [replace(case, metric="check", n_new=4) for case in DECODE if case.n_prompt == 0]
 
 # In the order that their files are written, so that a run cut short has the headlines.
@@ -103,11 +119,12 @@ SECTIONS = {
     "start-up": [*START],
     "cold": COLD,
     "batch": [*BATCH],
+    "speculation": [*(case.plain for case in FUTILE), *STEP_COST, *FUTILE],
     "shapes": [*UNTUNED],
     "types": [*EVERY_TYPE],
     "ablation": [*ABLATION, *CONVERTED],
 }
-SECTIONS_WITHOUT_PEER = {"check", "types", "ablation"}
+SECTIONS_WITHOUT_PEER = {"check", "speculation", "types", "ablation"}
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ def grouped(cases: list[Case], key: Callable[[Case], object]) -> list[list[Case]
     return list(groups.values())
 
 
+def draft_beside(model: Path, case: Case) -> Path:
+    return model.with_name(f"draft-{case.draft}{model.suffix}")
+
+
 def evict(model: Path) -> None:
     with model.open("rb") as file:
         os.fsync(file.fileno())  # dirty pages would stay
@@ -127,17 +131,22 @@ class Llamarada(Engine):
 
     def command(self, model: Path, mode: str, case: Case) -> list[object]:
         flags = ["--device", self.device, "--max-tokens", case.n_new, *case.flags.split()]
+        if case.draft:
+            flags += ["--draft", draft_beside(model, case)]
         return [self.program, model, "-m", mode, "--json", *flags]
 
     def loads(self, cases: list[Case]) -> list[list[Case]]:
         # A decode case times its prompt too, which saves reading a long one again.
-        hosts = {case.n_prompt: case for case in cases if case.metric == "decode"}
+        hosts = {case.n_prompt: case.plain for case in cases if case.metric == "decode"}
+
+        # A load runs each of its prompts with each of its guesses.
+        guessed = {case.plain for case in cases if case != case.plain}
 
         def key(case: Case) -> object:
             host = hosts.get(case.n_prompt)
             if case.metric == "prefill" and host and host.batch == 1 and not host.flags:
                 case = host
-            return case.n_new, case.flags, case.batch > 1
+            return case.n_new, case.flags, case.batch > 1, case.draft, case.plain in guessed
 
         return grouped(cases, key)
 
@@ -145,9 +154,11 @@ class Llamarada(Engine):
         command = self.command(model, "bench", max(cases, key=lambda case: case.n_new))
         command += ["--prompt-tokens", commas(sorted({max(case.n_prompt, 1) for case in cases}))]
         command += ["--batch", commas(sorted({case.batch for case in cases}))]
+        command += ["--guesses", ",".join(sorted({case.guesses for case in cases}))]
         for row in rows_of(self.lines([*command, "--repeats", self.repeats])):
+            shape = row["prompt_tokens"], row["batch"], row["guesses"]
             for case in cases:
-                if (row["prompt_tokens"], row["batch"]) != (max(case.n_prompt, 1), case.batch):
+                if shape != (max(case.n_prompt, 1), case.batch, case.guesses):
                     continue
                 if row["repeatable"]:
                     yield Result(case, OURS, row[f"{case.metric}_tok_s"], details=row)

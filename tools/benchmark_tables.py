@@ -54,7 +54,8 @@ class Tables:
             value, target = reached(case), targets[case]
             if value is None:
                 return "–"
-            share = target / value if case.metric == "start" else value / target
+            is_limit = case.metric == "start" or case in cases.STEP_COST
+            share = target / value if is_limit else value / target
             return "yes" if share >= 1 else f"{max(1 - share, 0.001):.1%} short"
 
         return {"Target": lambda case: form.format(targets[case]), "Met": verdict}
@@ -74,6 +75,12 @@ class Tables:
         default = replace(case, flags="")
         ratio = quotient(self.figures.value(case), self.figures.value(default))
         return number(ratio, "{:.0%}")
+
+    def step_cost(self, case: Case) -> float | None:
+        return quotient(*(self.figures.detail(each, "step_s") for each in (case, case.plain)))
+
+    def share_of_plain(self, case: Case) -> float | None:
+        return quotient(self.figures.value(case), self.figures.value(case.plain))
 
     def markdown(self) -> str:
         value, speeds = self.figures.value, self.beside_peer()
@@ -130,6 +137,26 @@ class Tables:
                 {"Sequences": lambda case: str(case.batch)}
                 | speeds
                 | self.against(cases.BATCH, value),
+            ),
+            self.table(
+                "A step with guesses, in plain steps",
+                cases.STEP_COST,
+                {
+                    "After": prompt["Prompt"],
+                    "Guesses": lambda case: f"{case.guesses} by {case.draft or 'lookup'}",
+                    "Cost": lambda case: number(self.step_cost(case), "{:.2f}"),
+                }
+                | self.against(cases.STEP_COST, self.step_cost, "{:.2f}"),
+            ),
+            self.table(
+                "Lookup on random text, against no speculation",
+                cases.FUTILE,
+                {
+                    "After": prompt["Prompt"],
+                    "Tokens a step": self.detail("tokens_per_step", "{:.2f}"),
+                    "Speed": lambda case: number(self.share_of_plain(case), "{:.1%}"),
+                }
+                | self.against(cases.FUTILE, self.share_of_plain, "{:.0%}"),
             ),
             self.table(
                 "Decode with `--weights bf16`, tokens a second",

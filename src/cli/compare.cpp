@@ -66,7 +66,8 @@ int compare(const Flags& flags) {
               : arbitrary_tokens(tested, std::min(kArbitraryPromptTokens, tested.context()), 0),
       .sampling = announce_sampling(flags, tested),
       .max_tokens = flags.max_tokens.value_or(64),
-      .reuse = Reuse::kNothing};
+      .reuse = Reuse::kNothing,
+      .n_guesses = 0};
   tested.run(request);  // warms it up
   const Speed speed = timed(tested, request);
 

@@ -78,14 +78,22 @@ class Parser {
            });
   }
 
-  void numbers(const std::string& name, std::vector<int>& out, int most, const std::string& help) {
-    custom(name, "N,...", help, [=, &out](const std::string& list) {
+  // Items with commas between them.
+  template <class Item, class Parse>
+  CLI::Option* list(const std::string& name, std::vector<Item>& out, const std::string& help,
+                    Parse parse_item) {
+    return custom(name, "N,...", help, [=, &out](const std::string& items) {
       out.clear();
-      for (size_t start = 0, end = 0; start <= list.size(); start = end + 1) {
-        end = std::min(list.find(',', start), list.size());
-        out.push_back(parse_number(name, list.substr(start, end - start), 1, most));
+      for (size_t start = 0, end = 0; start <= items.size(); start = end + 1) {
+        end = std::min(items.find(',', start), items.size());
+        out.push_back(parse_item(items.substr(start, end - start)));
       }
     });
+  }
+
+  void numbers(const std::string& name, std::vector<int>& out, int most, const std::string& help) {
+    list(name, out, help,
+         [=](const std::string& item) { return parse_number(name, item, 1, most); });
   }
 
   template <class Out, class Value>
@@ -103,8 +111,8 @@ class Parser {
   }
 
   template <class Out>
-  void flag(const std::string& name, Out& out, bool value, const std::string& help) {
-    app_.add_flag_callback(name, [&out, value] { out = value; }, help);
+  CLI::Option* flag(const std::string& name, Out& out, bool value, const std::string& help) {
+    return app_.add_flag_callback(name, [&out, value] { out = value; }, help);
   }
 
   // False once --help or --version has been answered.
@@ -242,6 +250,25 @@ void declare_device(Parser& parser, EngineOptions& engine) {
                 "Positions that the model was trained on");
 }
 
+void declare_speculation(Parser& parser, Flags& flags) {
+  parser.section("Speculation (never changes the text)", {kGenerate, kChat, kServe, kBench});
+  CLI::Option* off = parser.flag("--no-speculate", flags.engine.speculate, false,
+                                 "One token a step, with no guesses");
+  parser
+      .text("--draft", "MODEL", flags.engine.source.draft,
+            "A small model that guesses (lookup in the text)")
+      ->excludes(off);
+  parser.section("Speculation in bench", {kBench});
+  const auto count_or_auto = [](const std::string& item) -> std::optional<int> {
+    if (item == "auto") return std::nullopt;
+    return parse_number("--guesses", item, 0, kMaxCheckedRows - 1);
+  };
+  parser
+      .list("--guesses", flags.guesses, "For each step, or auto (0; auto with --draft)",
+            count_or_auto)
+      ->excludes(off);
+}
+
 void declare_server(Parser& parser, Flags& flags) {
   server::ServerOptions& server = flags.server;
   parser.section("Server", {kServe});
@@ -282,10 +309,12 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   declare_input(parser, flags);
   declare_generation(parser, flags);
   declare_device(parser, flags.engine);
+  declare_speculation(parser, flags);
   declare_server(parser, flags);
   declare_bench(parser, flags);
   if (!parser.parse(argc, argv)) return std::nullopt;
   parser.note_unused_flags(flags.mode);
+  if (flags.mode == kPerplexity || flags.mode == kCompare) flags.engine.source.draft.clear();
 
   flags.engine.source.on_notice = [](const std::string& line) { note("{}", line); };
   flags.engine.source.on_download = show_progress;

@@ -43,6 +43,7 @@ struct Flags {
   int n_slots = 0, cache_positions = 0;  // 0: as suits the device
 
   std::vector<int> prompt_tokens = {128}, batch = {1};
+  std::vector<std::optional<int>> guesses;  // as in Request; empty: not given
   int repeats = 3;
   bool json = false;
 

@@ -42,7 +42,8 @@ void note_speed(const Engine& engine, const Outcome& outcome) {
   if (outcome.n_cached > 0) line += formatted(" after {} cached", outcome.n_cached);
   line += formatted(", {:.1f} tok/s; decode {} tokens", speed.prefill_tok_s, outcome.n_generated);
   if (outcome.n_generated > 1) {
-    line += formatted(", {:.1f} tok/s, {:.1f} GB/s", speed.decode_tok_s, speed.bandwidth_gb_s);
+    line += formatted(", {:.1f} tok/s, {:.2f} tokens a step, {:.1f} GB/s", speed.decode_tok_s,
+                      speed.tokens_per_step, speed.bandwidth_gb_s);
   }
   print_note(line);
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "src/base/error.h"
+#include "src/engine/draft.h"
 #include "src/formats/chat_source.h"
 
 namespace llamarada {
@@ -14,15 +15,14 @@ namespace {
 // Each slot may come to fill a whole context of main memory.
 constexpr int kCpuSlots = 4;
 
-// The ids that both have. A model pads its vocabulary to a round size, and a tokenizer may end in
+// The ids that both have. A model pads its vocabulary, and a tokenizer may end in
 // added tokens that the model has no rows for, as Gemma 3 1B's does.
 int n_common_tokens(const Vocabulary& vocabulary, int vocab_size) {
-  constexpr int kMaxPadding = 1024;
   const int n_pieces = static_cast<int>(vocabulary.pieces.size());
   const int n_common = std::min(n_pieces, vocab_size);
   const bool lacks_text = std::ranges::count(std::span(vocabulary.pieces).subspan(n_common),
                                              PieceKind::kNormal, &Piece::kind) > 0;
-  if (lacks_text || vocab_size - n_pieces > kMaxPadding) {
+  if (lacks_text || vocab_size - n_pieces > kMaxVocabularyPadding) {
     fail(
         "the model has a vocabulary of {} tokens and the tokenizer one of {}; name the model's own "
         "tokenizer with -z",
@@ -39,25 +39,38 @@ void add_end_tokens(const Vocabulary& vocabulary, std::vector<Token>& end_tokens
 
 }  // namespace
 
-Engine::Engine(const EngineOptions& options) : chat_template_(options.source.chat_template) {
+Engine::Engine(const EngineOptions& options)
+    : chat_template_(options.source.chat_template), speculate_(options.speculate) {
   const Source& source = options.source;
   std::future<std::string> no_gpu;
   if (options.device != Device::kCpu) no_gpu = std::async(std::launch::async, why_no_gpu);
 
   const std::filesystem::path path = locate(source);
+  const std::filesystem::path draft_path = locate_draft(source);
   const Clock::time_point start = Clock::now();
   checkpoint_ = load_checkpoint(path, options.checkpoint);
   Config& config = checkpoint_.model.config;
   config.max_context = options.model_context.value_or(config.max_context);
 
-  // The back end must know the vocabulary's size, but not wait for the tokenizer's tables.
+  std::optional<Vocabulary> vocabulary;
   n_tokens_ = config.vocab_size;
-  std::future<Tokenizer> tokenizer;
   if (options.with_text) {
-    Vocabulary vocabulary = open_vocabulary(source, checkpoint_);
-    n_tokens_ = n_common_tokens(vocabulary, config.vocab_size);
-    add_end_tokens(vocabulary, checkpoint_.end_tokens);
-    tokenizer = std::async(std::launch::async, [vocabulary = std::move(vocabulary)]() mutable {
+    vocabulary = open_vocabulary(source, checkpoint_);
+    n_tokens_ = n_common_tokens(*vocabulary, config.vocab_size);
+    add_end_tokens(*vocabulary, checkpoint_.end_tokens);
+  }
+  BackendOptions backend = options.backend;
+  backend.n_tokens = n_tokens_;
+  if (!source.draft.empty()) {
+    draft_ = open_draft(source, draft_path, options.checkpoint.weights, config.vocab_size,
+                        vocabulary ? &*vocabulary : nullptr);
+    backend.draft = &draft_.model;
+  }
+
+  // The back end must know the vocabulary's size, but not wait for the tokenizer's tables.
+  std::future<Tokenizer> tokenizer;
+  if (vocabulary) {
+    tokenizer = std::async(std::launch::async, [vocabulary = std::move(*vocabulary)]() mutable {
       return Tokenizer(std::move(vocabulary));
     });
   }
@@ -68,13 +81,12 @@ Engine::Engine(const EngineOptions& options) : chat_template_(options.source.cha
     source.notice("using the CPU: " + why);
   }
   for (const std::string& note : checkpoint_.notes) source.notice(note);
-  BackendOptions backend = options.backend;
-  backend.n_tokens = n_tokens_;
   const bool on_gpu = options.device != Device::kCpu && why.empty();
   if (backend.n_slots == 0) backend.n_slots = on_gpu ? kMaxDecodeRows : kCpuSlots;
   const auto for_device = on_gpu ? make_cuda_backend : make_cpu_backend;
   backend_ = (options.make_backend ? options.make_backend : for_device)(checkpoint_.model, backend);
-  scheduler_ = std::make_unique<Scheduler>(*backend_, config);
+  scheduler_ = std::make_unique<Scheduler>(
+      *backend_, config, backend.draft != nullptr ? Guesser::kDraft : Guesser::kLookup);
 
   if (tokenizer.valid()) tokenizer_ = tokenizer.get();
   load_seconds_ = seconds_between(start, Clock::now());
@@ -98,6 +110,7 @@ Request Engine::new_request(std::vector<Token> prompt) const {
                   .sampling = overridden(kDefaultSampling, checkpoint_.sampling),
                   .end_tokens = checkpoint_.end_tokens};
   request.sampling.seed = fresh_seed();
+  if (!speculate_) request.n_guesses = 0;
   return request;
 }
 

@@ -32,6 +32,7 @@ struct EngineOptions {
   CheckpointOptions checkpoint = {};
   std::optional<int> model_context = {};  // replaces the file's, which a .bin often has wrong
   BackendOptions backend = {};            // here n_slots may be 0, for as many as suit the device
+  bool speculate = true;                  // false: new_request asks for no guesses
   // The caller's own back end, in place of the device's.
   std::function<std::unique_ptr<Backend>(const Model&, const BackendOptions&)> make_backend = {};
 };
@@ -71,8 +72,10 @@ class Engine {
 
  private:
   Checkpoint checkpoint_;  // owns the weights, so it outlives the back end
+  Checkpoint draft_;       // likewise, if there is one
   std::optional<Tokenizer> tokenizer_;
   std::filesystem::path chat_template_;
+  bool speculate_;
   int n_tokens_ = 0;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Scheduler> scheduler_;

@@ -30,6 +30,8 @@ void validate(const Sampling& s) {
 void validate(const Request& request, int vocab_size, int context) {
   validate(request.sampling);
   require(request.max_tokens >= 0, "the token limit", request.max_tokens, "0 or more");
+  const int n_guesses = request.n_guesses.value_or(0);
+  require(n_guesses >= 0, "the number of guesses", n_guesses, "0 or more");
   const int logits_from = request.logits_from.value_or(0);
   require(logits_from >= 0, "the first position with logits", logits_from, "0 or more");
 

@@ -37,6 +37,7 @@ struct Outcome {
   int n_prompt = 0;
   int n_cached = 0;     // of the prompt's tokens, those whose keys and values were reused
   int n_generated = 0;  // an end token counts
+  int n_steps = 0;      // the decode steps that gave them
   Clock::time_point submitted, first_token, last_token;
 };
 
@@ -56,6 +57,9 @@ struct Request {
   std::vector<Token> end_tokens = {};
   int max_tokens = std::numeric_limits<int>::max();  // new ones; 0 only reads the prompt
   Reuse reuse = Reuse::kLongPrefix;
+  // For each step, as far as there is room; by default as many as pay. Guesses never change the
+  // text. A step has the fewest that any of its requests asks for, and with on_logits none.
+  std::optional<int> n_guesses = {};
 
   // Any thread or signal handler may set it; the request then ends within a step.
   const std::atomic<bool>* cancel = nullptr;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "models/checks.h"
 #include "src/base/error.h"
 
 namespace llamarada {
@@ -14,6 +16,9 @@ namespace {
 constexpr int kMaxLogitRows = 256;
 // The queue of steps fills over a few tokens, so that a first token waits for one extra launch.
 constexpr int kLaunchesPerStep = 2;
+// A step's guesses are settled at its launch, from older text the longer the queue is. So the queue
+// is as short as keeps a GPU busy, until this many launches have had none.
+constexpr int kShortQueue = 2, kWaryLaunches = 32;
 
 [[noreturn]] void fail_non_finite(int position) {
   fail("the logits at position {} are not finite; the weights are damaged, so get the model again",
@@ -22,14 +27,17 @@ constexpr int kLaunchesPerStep = 2;
 
 }  // namespace
 
-Scheduler::Scheduler(Backend& backend, const Config& config)
+Scheduler::Scheduler(Backend& backend, const Config& config, Guesser guesser)
     : backend_(backend),
       vocab_size_(config.vocab_size),
       long_rope_after_(config.long_rope_after),
       // One sequence alone always fits, so the oldest is never paused and every request ends.
       context_(static_cast<int>(
           std::min<int64_t>(backend.info().context, int64_t{backend.info().n_pages} * kPageSize))),
-      cache_(backend) {}
+      guesser_(guesser),
+      cache_(backend) {
+  in_flight_.reserve(backend.info().max_in_flight);
+}
 
 Load Scheduler::load() const {
   return {static_cast<int>(waiting_.size()), static_cast<int>(running_.size()),
@@ -41,7 +49,7 @@ void Scheduler::submit(Request request) {
   const int n_prompt = static_cast<int>(request.prompt.size());
   request.logits_from = request.logits_from.value_or(n_prompt - 1);
 
-  Sequence sequence{.request = std::move(request)};
+  Sequence sequence{.request = std::move(request), .forecast = Forecast(guesser_)};
   sequence.tokens = std::move(sequence.request.prompt);
   sequence.outcome.n_prompt = n_prompt;
   sequence.outcome.submitted = Clock::now();
@@ -73,7 +81,7 @@ void Scheduler::step() {
     if (std::exchange(may_admit_, false)) admit();
     prefill();
     launch_ahead();
-    if (n_in_flight_ > 0) {
+    if (!in_flight_.empty()) {
       collect();
     } else if (!std::ranges::all_of(running_, &Sequence::is_prefilled)) {
       // Or a GPU would be handed all of a long prompt, with no way to cancel it or to get in first.
@@ -172,12 +180,21 @@ std::optional<Finish> Scheduler::prefill_chunk(Sequence& sequence) {
 
 void Scheduler::launch_ahead() {
   if (rows_changed_) {
-    if (n_in_flight_ > 0) return;
+    if (!in_flight_.empty()) return;
     set_rows();
   }
-  for (int i = 0; i < kLaunchesPerStep && n_in_flight_ < max_in_flight_ && next_step_fits(); ++i) {
-    backend_.launch();
-    ++n_in_flight_;
+  for (int i = 0;
+       i < kLaunchesPerStep && std::ssize(in_flight_) < max_in_flight_ && next_step_fits(); ++i) {
+    const int n_guesses = choose_n_guesses();
+    if (n_guesses > 0) n_wary_launches_ = kWaryLaunches;
+    if (n_wary_launches_ > 0 && std::ssize(in_flight_) >= kShortQueue) return;
+    n_wary_launches_ = std::max(n_wary_launches_ - 1, 0);
+
+    for (const std::optional<Entry>& row : rows_) {
+      if (row && n_guesses > 0) cache_.reach(**row, (*row)->n_cached + n_ahead() + n_guesses);
+    }
+    backend_.launch(n_guesses);
+    in_flight_.push_back(n_guesses);
   }
 }
 
@@ -185,6 +202,8 @@ void Scheduler::set_rows() {
   std::array<Row, kMaxDecodeRows> rows{};
   rows_.clear();
   max_in_flight_ = backend_.info().max_in_flight;
+  most_guesses_ = kMaxCheckedRows;
+  is_fixed_ = false;
   for (auto next = running_.begin(); next != running_.end();) {
     const auto entry = next++;
     if (!entry->is_prefilled()) continue;
@@ -194,22 +213,33 @@ void Scheduler::set_rows() {
     }
     rows[rows_.size()] = {entry->slot, entry->n_cached, entry->tokens.back(), entry->long_rope};
     rows_.emplace_back(entry);
-    if (entry->request.on_logits) max_in_flight_ = 1;
+    const Request& request = entry->request;
+    if (request.on_logits) max_in_flight_ = 1;
+    most_guesses_ = std::min(most_guesses_,
+                             request.on_logits ? 0 : request.n_guesses.value_or(kMaxCheckedRows));
+    is_fixed_ = is_fixed_ || request.n_guesses;
   }
   rows_changed_ = false;
-  if (!rows_.empty()) backend_.set_rows(std::span(rows).first(rows_.size()));
+  if (rows_.empty()) return;
+  most_guesses_ = std::min(most_guesses_, max_guesses(static_cast<int>(rows_.size())));
+  backend_.set_rows(std::span(rows).first(rows_.size()));
 }
 
-// Maps the pages that the next step needs. If they cannot be had even with no step in flight, the
-// youngest sequence gives up its own.
+// The most tokens that the steps in flight may give a sequence.
+int Scheduler::n_ahead() const {
+  return std::reduce(in_flight_.begin(), in_flight_.end(), static_cast<int>(in_flight_.size()));
+}
+
+// Maps the pages that a plain next step needs. If they cannot be had even with no step in flight,
+// the youngest sequence gives up its own.
 bool Scheduler::next_step_fits() {
   for (const std::optional<Entry>& row : rows_) {
     if (!row) return false;
     Sequence& sequence = **row;
-    const int position = sequence.n_cached + n_in_flight_;
+    const int position = sequence.n_cached + n_ahead();
     if (position > sequence.last_position) return false;
     if (cache_.reach(sequence, position)) continue;
-    if (n_in_flight_ == 0) {
+    if (in_flight_.empty()) {
       cache_.save(running_.back());
       requeue(std::prev(running_.end()));
       ++n_pauses_;
@@ -219,22 +249,67 @@ bool Scheduler::next_step_fits() {
   return !rows_.empty();
 }
 
+// Guesses stay within every limit, and take a new page only if all who may need one can have it.
+int Scheduler::room_for_guesses() const {
+  const bool has_pages =
+      cache_.n_idle_pages() >= std::ranges::count_if(running_, &Sequence::may_grow);
+  int room = most_guesses_;
+  for (const std::optional<Entry>& row : rows_) {
+    if (!row) continue;
+    const Sequence& sequence = **row;
+    // A first token does not wait for guesses.
+    if (sequence.reply().empty() && in_flight_.empty()) return 0;
+    const int last_mapped = static_cast<int>(sequence.pages.size()) * kPageSize - 1;
+    const int last =
+        has_pages ? sequence.last_position : std::min(sequence.last_position, last_mapped);
+    room = std::min(room, last - sequence.n_cached - n_ahead());
+  }
+  return room;
+}
+
+int Scheduler::choose_n_guesses() const {
+  if (most_guesses_ == 0) return 0;
+  const int room = room_for_guesses();
+  if (is_fixed_) return room;
+  // Guesses would wait for a long queue to shorten, so they are judged as if it had.
+  const int lag = std::ssize(in_flight_) < kShortQueue ? n_ahead() : kShortQueue - 1;
+  Yields yields{};
+  for (const std::optional<Entry>& row : rows_) {
+    if (row) (*row)->forecast.add_yields(lag, yields);
+  }
+  return best_n_guesses(yields, room, backend_.info());
+}
+
 void Scheduler::collect() {
-  --n_in_flight_;
-  std::array<Token, kMaxDecodeRows> sampled{};
-  std::ranges::copy(backend_.collect(), sampled.begin());
+  const int n_guesses = in_flight_.front();
+  in_flight_.erase(in_flight_.begin());
+  const std::span<const Sampled> collected = backend_.collect();
+  sampled_.assign(collected.begin(), collected.end());
   const Clock::time_point now = Clock::now();
 
   for (int row = 0; row < std::ssize(rows_); ++row) {
     const std::optional<Entry> occupant = rows_[row];
     if (!occupant) continue;
     const auto entry = *occupant;
-    if (!survives(entry, [&] { return accept(*entry, row, sampled[row], now); })) continue;
+    if (!survives(entry, [&] { return accept_step(*entry, row, sampled_[row], n_guesses, now); }))
+      continue;
     if (needs_long_rope(*entry) != entry->long_rope) {
       requeue(entry);
       plan(*entry);
     }
   }
+}
+
+// Tokens after the one that ends a sequence are dropped, as if they had never been sampled.
+std::optional<Finish> Scheduler::accept_step(Sequence& sequence, int row, const Sampled& sampled,
+                                             int n_guesses, Clock::time_point now) {
+  ++sequence.outcome.n_steps;
+  for (const Token token : sampled.tokens()) {
+    if (const std::optional<Finish> reason = accept(sequence, row, token, now)) return reason;
+  }
+  if (most_guesses_ > 0 && !is_fixed_)
+    sequence.forecast.learn(sequence.tokens, sampled.count, n_guesses);
+  return std::nullopt;
 }
 
 std::optional<Finish> Scheduler::accept(Sequence& sequence, int row, Token token,

@@ -6,7 +6,8 @@
 //
 // Decode steps are launched ahead of the one being read. When a row joins or leaves, launching
 // stops until the steps in flight have been collected; what they sampled for a finished row is
-// dropped.
+// dropped. A step with guesses gives one token or several, so pages and limits are held against the
+// farthest that the steps in flight may go.
 #pragma once
 
 #include <cstdint>
@@ -30,11 +31,11 @@ struct Load {
 // One thread at a time calls it.
 class Scheduler {
  public:
-  Scheduler(Backend& backend, const Config& config);
+  Scheduler(Backend& backend, const Config& config, Guesser guesser = Guesser::kLookup);
 
   int context() const { return context_; }
   Load load() const;
-  bool is_idle() const { return waiting_.empty() && running_.empty() && n_in_flight_ == 0; }
+  bool is_idle() const { return waiting_.empty() && running_.empty() && in_flight_.empty(); }
 
   // Throws Error for an invalid request, which then gets no callback.
   void submit(Request request);
@@ -57,8 +58,13 @@ class Scheduler {
 
   void launch_ahead();
   void set_rows();
+  int n_ahead() const;
   bool next_step_fits();
+  int room_for_guesses() const;
+  int choose_n_guesses() const;
   void collect();
+  std::optional<Finish> accept_step(Sequence& sequence, int row, const Sampled& sampled,
+                                    int n_guesses, Clock::time_point now);
   std::optional<Finish> accept(Sequence& sequence, int row, Token token, Clock::time_point now);
 
   template <class Work>
@@ -69,6 +75,7 @@ class Scheduler {
 
   Backend& backend_;
   const int vocab_size_, long_rope_after_, context_;
+  const Guesser guesser_;
   KvCache cache_;
 
   Queue waiting_, running_;  // oldest first
@@ -77,7 +84,12 @@ class Scheduler {
 
   std::vector<std::optional<Entry>> rows_;  // as the back end has them; empty once a row has left
   bool rows_changed_ = false;
-  int n_in_flight_ = 0, max_in_flight_ = 1;
+  std::vector<int> in_flight_;  // each step's number of guesses, oldest first
+  int max_in_flight_ = 1;
+  int most_guesses_ = 0;     // that these rows allow
+  bool is_fixed_ = false;    // a request has set the number, so no forecast does
+  int n_wary_launches_ = 0;  // still to be made with a short queue
+  std::vector<Sampled> sampled_;
   std::vector<float> logits_;  // [rows, vocab_size]
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/step.h"
+#include "src/engine/guess_policy.h"
 #include "src/engine/page_pool.h"
 #include "src/engine/request.h"
 
@@ -22,6 +23,7 @@ struct Sequence {
   bool long_rope = false;
   int last_position = 0;      // beyond which no step may be launched
   int64_t prefill_round = 0;  // the last in which it had a turn
+  Forecast forecast;
 
   int slot = -1;                 // while it runs
   std::vector<Page> pages = {};  // the slot's page table

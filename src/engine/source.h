@@ -16,6 +16,7 @@ struct Source {
   std::string model;  // a file, a folder or hf:owner/name[:file]
   // Each replaces the model's own, unless it is empty.
   std::filesystem::path tokenizer = {}, chat_template = {};
+  std::string draft = {};  // like `model`: a small one that guesses for it; empty: lookup does
 
   std::function<void(const std::string& line)> on_notice = {};  // what the user should know
   std::function<void(const std::string& file, uint64_t done, uint64_t total)> on_download = {};
@@ -27,6 +28,9 @@ struct Source {
 
 // The model's path on this machine, after downloading it if need be.
 std::filesystem::path locate(const Source& source);
+
+// A model pads its vocabulary to a round size, by at most this many ids.
+constexpr int kMaxVocabularyPadding = 1024;
 
 Vocabulary open_vocabulary(const Source& source, const Checkpoint& checkpoint);
 

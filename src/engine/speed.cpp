@@ -5,7 +5,7 @@
 namespace llamarada {
 namespace {
 
-// Cached positions that a sequence's timed steps attend to, summed over the layers.
+// Cached positions that a sequence's timed tokens attend to, summed over the layers.
 int64_t n_positions_read(const Outcome& outcome, const Config& config) {
   int64_t n_read = 0;
   for (const LayerConfig& layer : config.layers) {
@@ -26,10 +26,11 @@ Speed speed_of(std::span<const Outcome> batch, const Config& config, const Backe
 
   const double position_bytes =
       static_cast<double>(info.page_bytes) / kPageSize / config.n_layers();
-  double n_prefilled = 0, n_decoded = 0, kv_bytes = 0;
+  double n_prefilled = 0, n_decoded = 0, n_row_steps = 0, kv_bytes = 0;
   for (const Outcome& outcome : batch) {
     n_prefilled += outcome.n_prompt - outcome.n_cached;
     n_decoded += outcome.n_generated - 1;
+    n_row_steps += outcome.n_steps - 1;
     kv_bytes += position_bytes * static_cast<double>(n_positions_read(outcome, config));
   }
 
@@ -40,10 +41,13 @@ Speed speed_of(std::span<const Outcome> batch, const Config& config, const Backe
   if (n_decoded > 0) {
     const double seconds =
         seconds_between(earliest(&Outcome::first_token), latest(&Outcome::last_token));
-    const int n_steps = std::ranges::max(batch, {}, &Outcome::n_generated).n_generated - 1;
+    const int n_steps = std::ranges::max(batch, {}, &Outcome::n_steps).n_steps - 1;
     speed.decode_tok_s = n_decoded / seconds;
+    speed.step_s = seconds / n_steps;
+    speed.tokens_per_step = n_decoded / n_row_steps;
     speed.bandwidth_gb_s =
-        (static_cast<double>(info.weight_bytes * n_steps) + kv_bytes) / seconds / 1e9;
+        (static_cast<double>(info.weight_bytes * n_steps) + kv_bytes / speed.tokens_per_step) /
+        seconds / 1e9;
   }
   return speed;
 }

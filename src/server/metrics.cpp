@@ -55,6 +55,7 @@ void Metrics::add(const Outcome& outcome) {
   n_prompt += outcome.n_prompt;
   n_cached += outcome.n_cached;
   n_generated += outcome.n_generated;
+  n_steps += outcome.n_steps;
   ++n_ended[static_cast<int>(outcome.finish)];
   if (outcome.n_generated > 0) {
     first_token.add(seconds_between(outcome.submitted, outcome.first_token));
@@ -78,6 +79,10 @@ std::string Metrics::text() const {
   out.metric("counter", "cached_tokens_total", "Of those, the reused ones").sample(n_cached);
   out.metric("counter", "generated_tokens_total", "New tokens of ended sequences")
       .sample(n_generated);
+  out.metric("counter", "steps_total", "Decode steps of ended sequences").sample(n_steps);
+  out.metric("gauge", "tokens_per_step",
+             "New tokens over steps, since the start; above 1 by guesses")
+      .sample(n_steps > 0 ? static_cast<double>(n_generated) / static_cast<double>(n_steps) : 0.);
   out.metric("counter", "sequences_total", "Ended sequences");
   for (size_t i = 0; i < n_ended.size(); ++i) {
     out.sample(n_ended[i], formatted("{{ending=\"{}\"}}", kEndings[i]));

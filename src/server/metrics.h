@@ -27,6 +27,7 @@ struct Metrics {
   Load load;
   int n_pages = 0;
   int64_t n_prompt = 0, n_cached = 0, n_generated = 0;  // tokens of sequences that have ended
+  int64_t n_steps = 0;                                  // that gave the generated ones
   std::array<int64_t, static_cast<int>(Finish::kFailed) + 1> n_ended = {};
   Histogram first_token, between_tokens;
   std::map<int, int64_t> n_refusals;  // by HTTP status

@@ -55,7 +55,9 @@ def test_stderr_has_the_device_the_context_the_seed_and_the_speeds(device, stori
     assert "context 512" in err
     assert "seed 7, temperature 1, top-p 0.9" in err
     assert re.search(
-        r"prefill 5 tokens, [\d.]+ tok/s; decode 20 tokens, [\d.]+ tok/s, [\d.]+ GB/s", err
+        r"prefill 5 tokens, [\d.]+ tok/s; decode 20 tokens, [\d.]+ tok/s, "
+        r"[\d.]+ tokens a step, [\d.]+ GB/s",
+        err,
     )
 
 

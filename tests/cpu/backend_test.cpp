@@ -137,7 +137,7 @@ TEST_P(AnyBackend, PrefillLeavesTheDecodeRowsAlone) {
   driver.decode({prompt_row(0, 0)});
   driver.prefill(1, 0, prompt(0, 3), 1);
   driver.prefill(1, 3, prompt(3, 100));
-  driver->launch();
+  driver->launch(0);
   driver->collect();
   EXPECT_TRUE(is_identical(driver.logits(0), undisturbed));
 }

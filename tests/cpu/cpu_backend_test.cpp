@@ -32,11 +32,11 @@ TEST(CpuBackend, RefusesCallsOutOfOrder) {
   const OwnedModel model = random_model(make_config());
   const auto backend = make_cpu_backend(model, {});
   backend->set_rows({{{0, 0, 1, 0}}});
-  EXPECT_THAT([&] { backend->launch(); }, ThrowsMessage<Error>(HasSubstr("map them first")));
+  EXPECT_THAT([&] { backend->launch(0); }, ThrowsMessage<Error>(HasSubstr("map them first")));
   EXPECT_THAT([&] { backend->collect(); }, ThrowsMessage<Error>(HasSubstr("launch one first")));
   backend->map_pages(0, 0, std::vector{3});
-  backend->launch();
-  EXPECT_THAT([&] { backend->launch(); }, ThrowsMessage<Error>(HasSubstr("collect it first")));
+  backend->launch(0);
+  EXPECT_THAT([&] { backend->launch(0); }, ThrowsMessage<Error>(HasSubstr("collect it first")));
   EXPECT_EQ(backend->collect().size(), 1);
 }
 

@@ -27,11 +27,14 @@ std::vector<Tokens> Driver::decode(const std::vector<Row>& rows, int n_steps) co
   backend_->set_rows(rows);
   for (int launched = 0, collected = 0; collected < n_steps; ++collected) {
     for (; launched < std::min(n_steps, collected + backend_->info().max_in_flight); ++launched) {
-      backend_->launch();
+      backend_->launch(0);
     }
-    const std::span<const Token> tokens = backend_->collect();
-    EXPECT_EQ(tokens.size(), rows.size());
-    for (size_t r = 0; r < tokens.size(); ++r) sampled.at(r).push_back(tokens[r]);
+    const std::span<const Sampled> step = backend_->collect();
+    EXPECT_EQ(step.size(), rows.size());
+    for (size_t r = 0; r < step.size(); ++r) {
+      EXPECT_EQ(step[r].count, 1);
+      sampled.at(r).push_back(step[r].places[0]);
+    }
   }
   return sampled;
 }

@@ -124,6 +124,7 @@ TEST(Speed, CountsWeightsOnceAStepAndTheKeysThatEachLayerSees) {
                         .n_prompt = 10,
                         .n_cached = 4,
                         .n_generated = 4,
+                        .n_steps = 4,
                         .submitted = at(1),
                         .first_token = at(3),
                         .last_token = at(7)};

@@ -17,16 +17,21 @@ struct FakeShape {
   int max_chunk = 128;
   int max_in_flight = 4;
   int long_rope_after = 0;
+  int echo_percent =
+      0;  // of samples, those that repeat the token kEchoDistance back, as lookup guesses
 };
 
 class FakeBackend : public Backend {
  public:
   static constexpr int kVocabSize = 1000;
   static constexpr Token kPoison = 7;  // in a sequence, makes its logits non-finite; never sampled
+  static constexpr int kEchoDistance = 11;
 
   struct Calls {
     int launches = 0, set_rows = 0, mappings = 0, copies = 0, reads = 0, writes = 0, others = 0;
     int most_in_flight = 0, most_rows = 0;
+    int guesses = 0, right_guesses = 0;       // over all rows
+    int most_in_flight_with_guesses = 0;      // at the launch of a step that had some
     int starved = 0;                          // launches that found no step in flight
     std::vector<std::pair<int, int>> chunks;  // first position, end
   };
@@ -50,8 +55,8 @@ class FakeBackend : public Backend {
   void set_sampling(int slot, const Sampling& sampling, std::span<const LogitBias> biases,
                     std::span<const Token> prompt, std::span<const Token> reply) override;
   void set_rows(std::span<const Row> rows) override;
-  void launch() override;
-  std::span<const Token> collect() override;
+  void launch(int n_guesses) override;
+  std::span<const Sampled> collect() override;
   void read_logits(int row, std::span<float> out) override;
   void synchronize() override { ++calls.others; }
   double measure_read_limit() override { return ++calls.others; }
@@ -59,14 +64,23 @@ class FakeBackend : public Backend {
 
  private:
   uint64_t& key(int slot, int position);
+  Sampled advance(Row& row, int n_guesses);
 
   BackendInfo info_;
-  int long_rope_after_;
+  int long_rope_after_, echo_percent_;
   std::vector<std::array<uint64_t, kPageSize>> pages_;
   std::vector<std::vector<int32_t>> tables_;  // [n_slots, entries]; -1: never mapped
   std::vector<uint64_t> seeds_;
+  std::vector<std::vector<Token>> histories_;  // [n_slots, context + 1]
   std::vector<Row> rows_;
-  std::vector<std::array<Token, kMaxDecodeRows>> ring_;  // [max_in_flight]
+  int last_n_guesses_ = 0;
+  struct Step {
+    std::array<Sampled, kMaxDecodeRows> sampled;
+    int n_guesses = 0;
+  };
+  std::vector<Step> ring_;  // [max_in_flight]
+  std::array<int, kMaxDecodeRows>
+      farthest_{};  // each row's position if all guesses in flight were right
   int n_launched_ = 0, n_collected_ = 0;
 };
 

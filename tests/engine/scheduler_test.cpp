@@ -263,14 +263,15 @@ TEST(Failure, OfTheDeviceEndsWhatRunsAndLeavesTheSchedulerUsable) {
 }
 
 TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
-  int64_t n_pauses = 0;
+  int64_t n_pauses = 0, n_right_guesses = 0;
   for (int round = 0; round < 8; ++round) {
     FakeHarness h({.context = 400,
                    .n_slots = 6,
                    .n_pages = 7 + round,
                    .max_chunk = 48,
                    .max_in_flight = 1 + round % 4,
-                   .long_rope_after = round % 2 * 150});
+                   .long_rope_after = round % 2 * 150,
+                   .echo_percent = round % 3 * 47});
     std::mt19937 random(round);
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
     std::vector<int> limits;
@@ -279,7 +280,8 @@ TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
       h.submit({.prompt = joined(prompt_of(1 + below(160), below(3)), prompt_of(below(40), i)),
                 .sampling = {.seed = random() % 2},
                 .max_tokens = limits.back(),
-                .reuse = static_cast<Reuse>(below(3))});
+                .reuse = static_cast<Reuse>(below(3)),
+                .n_guesses = below(4) == 0 ? std::optional(below(8)) : std::nullopt});
       h.step(below(40));
       if (below(4) == 0) h.records[std::max(i - below(8), 0)].cancel = true;
     }
@@ -292,8 +294,10 @@ TEST(Soak, MixedRequestsInTooSmallACacheAllGetTheirText) {
           << "round " << round << ", request " << i;
     }
     n_pauses += h.scheduler.load().n_pauses;
+    n_right_guesses += h.backend.calls.right_guesses;
   }
   EXPECT_GT(n_pauses, 20);
+  EXPECT_GT(n_right_guesses, 1000);
 }
 
 }  // namespace

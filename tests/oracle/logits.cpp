@@ -76,8 +76,8 @@ void answer(const JsonView& request) {
       const Row row{0, position, tokens[position], long_rope ? 1 : 0};
       backend->set_rows({&row, 1});
     }
-    backend->launch();
-    sampled += formatted(" {}", backend->collect().front());
+    backend->launch(0);
+    sampled += formatted(" {}", backend->collect().front().tokens().front());
     backend->read_logits(0, rows(position, 1));
   }
   backend->synchronize();

@@ -229,6 +229,18 @@ def test_a_model_without_a_template_still_completes(serve, unpack):
     assert server.complete("Once upon a time", temperature=0).texts()[0].startswith(", there was")
 
 
+def test_guesses_change_the_steps_and_not_the_answer(saying, tmp_path):
+    pieces = [" a", " b", " c", " d", " e"]
+    steps = []
+    for flags in ([], ["--no-speculate"], ["--draft", tmp_path / "model" / "model.bin"]):
+        server = saying(pieces, *flags, ends=False)
+        for stream in (False, True):
+            answer = server.complete(max_tokens=103, n=2, stream=stream)
+            assert answer.texts() == ["".join((pieces * 21)[:103])] * 2
+        steps.append(server.wait_until_idle()["tokens_per_step"])
+    assert steps[0] > 2 and steps[1] == 1
+
+
 def test_metrics_count_what_was_done(saying):
     server = saying(["Hello", " there"])
     server.complete([5] * 100)
@@ -238,6 +250,8 @@ def test_metrics_count_what_was_done(saying):
         "prompt_tokens_total": 200,
         "cached_tokens_total": 99,
         "generated_tokens_total": 4,
+        "steps_total": 4,
+        "tokens_per_step": 1,
         'sequences_total{ending="end_token"}': 1,
         'sequences_total{ending="token_limit"}': 1,
         'refusals_total{status="400"}': 1,

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import benchmark
@@ -10,6 +11,7 @@ from benchmark_cases import (
     MEDIUM,
     OURS,
     PEER,
+    SECTIONS,
     START,
     SWEEP,
     Case,
@@ -17,7 +19,8 @@ from benchmark_cases import (
     append_result,
     read_results,
 )
-from benchmark_engines import LlamaCpp, Llamarada
+from benchmark_engines import LlamaCpp, Llamarada, draft_beside
+from program import PROGRAM
 
 HEADLINE = Case(MEDIUM, "q4_k_m")
 
@@ -62,6 +65,33 @@ def test_a_long_prompt_is_read_for_decode_and_prefill_at_once(tmp_path):
     decodes = [case for case in DECODE if case.file == HEADLINE.file]
     loads = Llamarada(tmp_path, "cpu", 1, 1).loads(decodes + SWEEP)
     assert loads == [decodes + SWEEP[-1:], SWEEP[:-1]]
+
+
+def test_speculation_takes_one_load_and_another_for_the_draft(tmp_path):
+    wanted = [case for case in SECTIONS["speculation"] if case.mix == "bf16"]
+    loads = Llamarada(tmp_path, "cpu", 1, 1).loads(wanted)
+    assert [[bool(case.draft) for case in load] for load in loads] == [[False] * 8, [True]]
+
+
+def test_a_step_with_guesses_is_set_against_a_plain_one(tmp_path, stories, capsys):
+    plain = Case(MEDIUM, "bf16", n_new=20)
+    wanted = [plain, replace(plain, guesses="3"), replace(plain, guesses="4", draft="same")]
+    model = tmp_path / "model.bin"
+    for path in (model, draft_beside(model, wanted[-1])):
+        path.symlink_to(stories)
+    measured = list(Llamarada(PROGRAM, "cpu", 1, 60).measure(model, wanted))
+    assert [result.details["guesses"] for result in measured] == ["0", "3", "4"]
+    assert measured[-1].details["tokens_per_step"] > 4
+
+    results = tmp_path / "results"
+    for guesses, speed, step_s in [("0", 200, 1), ("3", 0, 1.1), ("7", 0, 2.6), ("auto", 198, 1)]:
+        case = replace(HEADLINE, guesses=guesses)
+        append_result(results, Result(case, OURS, speed, details={"step_s": step_s}))
+    assert benchmark.main(["report", str(results)]) == 0
+    tables = capsys.readouterr().out
+    assert "| 0 | 3 by lookup | 1.10 | 1.15 | yes |" in tables
+    assert "| 0 | 7 by lookup | 2.60 | 1.30 | 50.0% short |" in tables
+    assert "| 99.0% | 98% | yes |" in tables
 
 
 def test_runs_merge_into_tables_and_a_chart(tmp_path, capsys):

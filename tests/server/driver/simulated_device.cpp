@@ -33,11 +33,11 @@ class SimulatedDevice : public FakeBackend {
     n_rows_ = static_cast<int>(rows.size());
     FakeBackend::set_rows(rows);
   }
-  void launch() override {
-    step_ends_.push_back(enqueue(pace_.step_us + pace_.row_us * n_rows_));
-    FakeBackend::launch();
+  void launch(int n_guesses) override {
+    step_ends_.push_back(enqueue(pace_.step_us + pace_.row_us * n_rows_ * (1 + n_guesses)));
+    FakeBackend::launch(n_guesses);
   }
-  std::span<const Token> collect() override {
+  std::span<const Sampled> collect() override {
     wait_until(step_ends_.front());
     step_ends_.pop_front();
     return FakeBackend::collect();

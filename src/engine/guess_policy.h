@@ -1,0 +1,46 @@
+// How many guesses a step gets: as many as give the most tokens for the time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "models/backend.h"
+
+namespace llamarada {
+
+enum class Guesser : uint8_t { kLookup, kDraft };
+
+// Element n is how many tokens a step with n guesses is expected to give.
+using Yields = std::array<float, kMaxCheckedRows>;
+
+// How likely a sequence's guesses are to be right, learnt from its text as it comes.
+class Forecast {
+ public:
+  explicit Forecast(Guesser guesser = Guesser::kLookup) noexcept;
+
+  // A step with `n_guesses` has added the last `n_new` of `tokens`.
+  void learn(std::span<const Token> tokens, int n_new, int n_guesses);
+
+  // Adds this sequence's to `yields`, for a step behind others that give up to `n_ahead` tokens.
+  void add_yields(int n_ahead, Yields& yields) const;
+
+ private:
+  void learn_lookup(std::span<const Token> tokens, int n_new);
+  void learn_draft(int n_right, int n_guesses);
+  float hit_rate(int match_length) const;
+
+  static constexpr int kClasses = 7;
+
+  Guesser guesser_;
+  // Of a guess whose forerunners were right: for lookup by its match's length, a draft's in the
+  // first.
+  std::array<float, kClasses> hit_rates_;
+  Match match_;        // the best for the text as it was
+  size_t n_seen_ = 0;  // when it had this many tokens
+};
+
+// From 0 to `most`, for the summed yields of a step's sequences.
+int best_n_guesses(const Yields& yields, int most, const BackendInfo& info);
+
+}  // namespace llamarada
