@@ -79,12 +79,16 @@ void Forecast::add_yields(int n_ahead, Yields& yields) const {
   }
 }
 
+float step_cost(int n_guesses, const BackendInfo& info) {
+  if (n_guesses == 0) return 1;
+  return 1 + info.checking_cost + info.guess_cost * static_cast<float>(n_guesses);
+}
+
 int best_n_guesses(const Yields& yields, int most, const BackendInfo& info) {
   int best = 0;
   float best_speed = yields[0] * kLeastGain;
   for (int n = 1; n <= most; ++n) {
-    const float speed =
-        yields[n] / (1 + info.checking_cost + info.guess_cost * static_cast<float>(n));
+    const float speed = yields[n] / step_cost(n, info);
     if (speed <= best_speed) continue;
     best = n;
     best_speed = speed;

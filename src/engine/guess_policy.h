@@ -40,6 +40,9 @@ class Forecast {
   size_t n_seen_ = 0;  // when it had this many tokens
 };
 
+// In plain steps.
+float step_cost(int n_guesses, const BackendInfo& info);
+
 // From 0 to `most`, for the summed yields of a step's sequences.
 int best_n_guesses(const Yields& yields, int most, const BackendInfo& info);
 
