@@ -14,31 +14,35 @@
 
 namespace llamarada {
 
-// In a step with guesses, over all its sequences. The GPU multiplies that many for the price of one.
+// In a step with guesses, over all its sequences. A GPU multiplies that many for the price of one.
 constexpr int kMaxCheckedRows = 8;
 
-// Lookup guesses that the text goes on as it did after the longest earlier match of its end.
+// Lookup guesses that the text goes on as it did after the earlier place that is most like its end.
 struct Match {
-  static constexpr int kLongest = 16;
+  static constexpr int kWindow = 16;  // tokens compared
 
-  int length = 0;  // in tokens
-  int end = 0;     // the position of its last
+  // A bit for each token that is the same, with the last token's highest. So the longest exact
+  // match wins, and where an edit has just replaced a word, lookup still keeps its place.
+  uint16_t agreement = 0;
+  int end = 0;  // the position of its last token
 
-  // The best match has the highest rank: the longest, and of those the latest.
-  LLAMARADA_SHARED uint64_t rank() const { return static_cast<uint64_t>(length) << 32 | end; }
+  // The best match has the highest rank: the closest, and of those the latest.
+  LLAMARADA_SHARED uint64_t rank() const { return static_cast<uint64_t>(agreement) << 32 | end; }
   LLAMARADA_SHARED static Match of_rank(uint64_t rank) {
-    return {static_cast<int>(rank >> 32), static_cast<int>(rank & 0xffffffff)};
+    return {static_cast<uint16_t>(rank >> 32), static_cast<int>(rank & 0xffffffff)};
   }
 };
 
-// How far the tokens up to `end` equal those up to `position`, which is larger.
+// Compares the tokens up to `end` with those up to `position`, which is larger. If the last two
+// both differ, as they nearly always do, nothing agrees.
 LLAMARADA_SHARED Match match_at(const Token* history, int position, int end) {
-  int length = 0;
-  while (length < Match::kLongest && length <= end &&
-         history[end - length] == history[position - length]) {
-    ++length;
-  }
-  return {length, end};
+  const auto same = [&](int back) {
+    return back <= end && history[end - back] == history[position - back];
+  };
+  if (!same(0) && !same(1)) return {0, end};
+  int agreement = 0;
+  for (int back = 0; back < Match::kWindow; ++back) agreement = 2 * agreement + same(back);
+  return {static_cast<uint16_t>(agreement), end};
 }
 
 // Guess i, from 0. What follows a match may run into the guesses themselves, and then repeats.

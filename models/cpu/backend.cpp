@@ -22,7 +22,8 @@ namespace {
 constexpr int32_t kUnmapped = -1;
 constexpr float kNeverSampled = -1e30F;  // a logit; the sampler refuses an infinite one
 
-// BackendInfo's costs for lookup.
+// BackendInfo's costs for lookup. On one Zen 5 thread, steps with 1, 3 and 7 guesses took 2.2, 2.8
+// and 4.4 plain steps with SmolLM2-1.7B in Q8_0, and 1.4, 1.7 and 2.4 with the 135M in BF16.
 constexpr float kCheckingCost = 0.3F, kGuessCost = 0.5F;
 
 struct Sampler {

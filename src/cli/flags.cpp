@@ -81,7 +81,7 @@ class Parser {
   // Items with commas between them.
   template <class Item, class Parse>
   CLI::Option* list(const std::string& name, std::vector<Item>& out, const std::string& help,
-                    Parse parse_item) {
+                    const Parse& parse_item) {
     return custom(name, "N,...", help, [=, &out](const std::string& items) {
       out.clear();
       for (size_t start = 0, end = 0; start <= items.size(); start = end + 1) {

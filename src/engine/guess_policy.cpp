@@ -1,24 +1,27 @@
 #include "src/engine/guess_policy.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/cpu/lookup.h"
 
 namespace llamarada {
 namespace {
 
-// By a match's length.
-constexpr std::array<uint8_t, Match::kLongest + 1> kClassOf = {0, 1, 2, 3, 4, 4, 4, 5, 5,
-                                                               5, 5, 5, 5, 5, 5, 5, 6};
-// Short matches start too low to pay, so that a text has to show that they do.
-constexpr std::array kFirstHitRates = {0.F, 0.05F, 0.25F, 0.5F, 0.65F, 0.8F, 0.9F};
-constexpr float kFirstDraftHitRate = 0.65F;
+// By a streak's length.
+constexpr std::array<uint8_t, Match::kWindow + 1> kClassOf = {0, 1, 2, 3, 3, 3, 4, 4, 4,
+                                                              4, 4, 4, 4, 4, 4, 4, 5};
+// A little under SmolLM2-1.7B's on tests/engine/driver/tuning_prompts.txt. They are too low to pay
+// without a streak, so a text on which lookup always fails gets no guesses.
+constexpr std::array kFirstHitRates = {0.1F, 0.4F, 0.55F, 0.7F, 0.8F, 0.9F};
+// High enough that a draft is tried on a CPU too, where guesses are dear.
+constexpr float kFirstDraftHitRate = 0.85F;
 
 constexpr float kLearningRate = 1.F / 16;
-// Plain steps say nothing of a draft, so its rate creeps back until it is tried again.
-constexpr float kForgettingRate = 1.F / 256;
+// Plain steps say nothing of a draft, so its rate creeps up until it is tried again.
+constexpr float kForgettingRate = 1.F / 512;
 // Costs and hit rates are estimates, so guesses must promise this much more than a plain step.
-constexpr float kLeastGain = 1.04F;
+constexpr float kLeastGain = 1.08F;
 
 void move_towards(float target, float share, float& rate) { rate += share * (target - rate); }
 
@@ -39,43 +42,42 @@ void Forecast::learn(std::span<const Token> tokens, int n_new, int n_guesses) {
 // Repeats the device's lookup for each token, and so learns from plain steps too.
 void Forecast::learn_lookup(std::span<const Token> tokens, int n_new) {
   if (const auto before = tokens.first(tokens.size() - n_new); n_seen_ != before.size()) {
-    match_ = cpu::best_match(before);
+    const Match match = cpu::best_match(before);
     n_seen_ = before.size();
+    streak_ = std::countl_one(match.agreement);
+    source_ = before.size() > 1 ? match.end + 1 : 0;
   }
   while (n_seen_ < tokens.size()) {
-    const bool hit = match_.length > 0 && tokens[match_.end + 1] == tokens[n_seen_];
-    move_towards(hit ? 1 : 0, kLearningRate, hit_rates_[kClassOf[match_.length]]);
-    ++n_seen_;
-    match_ = hit ? Match{std::min(match_.length + 1, Match::kLongest), match_.end + 1}
-                 : cpu::best_match(tokens.first(n_seen_));
+    const bool hit = tokens[source_] == tokens[n_seen_++];
+    move_towards(hit ? 1 : 0, kLearningRate, hit_rates_[kClassOf[streak_]]);
+    streak_ = hit ? std::min(streak_ + 1, Match::kWindow) : 0;
+    source_ = 1 + (hit ? source_ : cpu::best_match(tokens.first(n_seen_)).end);
   }
 }
 
 void Forecast::learn_draft(int n_right, int n_guesses) {
   float& rate = hit_rates_.front();
-  if (n_guesses == 0 && rate < kFirstDraftHitRate)
-    move_towards(kFirstDraftHitRate, kForgettingRate, rate);
+  if (n_guesses == 0) move_towards(1, kForgettingRate, rate);
   for (int i = 0; i < std::min(n_right + 1, n_guesses); ++i) {
     move_towards(i < n_right ? 1 : 0, kLearningRate, rate);
   }
 }
 
-float Forecast::hit_rate(int match_length) const {
+float Forecast::hit_rate(int streak) const {
   if (guesser_ == Guesser::kDraft) return hit_rates_.front();
-  return hit_rates_[kClassOf[std::min(match_length, Match::kLongest)]];
+  return hit_rates_[kClassOf[std::min(streak, Match::kWindow)]];
 }
 
-// Each right guess makes its match a token longer. Either today's match lasts through the steps
-// ahead, or the step starts on a new one, most likely of one token.
+// Either today's streak lasts through the steps ahead, or the step starts just after a miss.
 void Forecast::add_yields(int n_ahead, Yields& yields) const {
   float lasting = 1;
-  for (int i = 0; i < n_ahead; ++i) lasting *= hit_rate(match_.length + i);
+  for (int i = 0; i < n_ahead; ++i) lasting *= hit_rate(streak_ + i);
   float fresh = 1 - lasting, n_tokens = 0;
   for (int n = 0; n < kMaxCheckedRows; ++n) {
     n_tokens += lasting + fresh;
     yields[n] += n_tokens;
-    lasting *= hit_rate(match_.length + n_ahead + n);
-    fresh *= hit_rate(1 + n);
+    lasting *= hit_rate(streak_ + n_ahead + n);
+    fresh *= hit_rate(n);
   }
 }
 

@@ -28,16 +28,17 @@ class Forecast {
  private:
   void learn_lookup(std::span<const Token> tokens, int n_new);
   void learn_draft(int n_right, int n_guesses);
-  float hit_rate(int match_length) const;
+  float hit_rate(int streak) const;
 
-  static constexpr int kClasses = 7;
+  static constexpr int kClasses = 6;
 
   Guesser guesser_;
-  // Of a guess whose forerunners were right: for lookup by its match's length, a draft's in the
+  // Of a guess whose forerunners were right: lookup's by the streak before it, a draft's in the
   // first.
   std::array<float, kClasses> hit_rates_;
-  Match match_;        // the best for the text as it was
-  size_t n_seen_ = 0;  // when it had this many tokens
+  size_t n_seen_ = 0;  // tokens that the next two are about
+  int streak_ = 0;     // how many of the last that lookup foresaw, in a row
+  int source_ = 0;     // the position of the token that it expects next
 };
 
 // In plain steps.

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import struct
+import subprocess
 
 import pytest
 from program import byte_ids, refusal, run, write_scripted_model
@@ -84,3 +85,16 @@ def test_bench_guesses_only_when_asked(device, stories, tmp_path):
         assert case["digest"] == plain["digest"]
         assert case["decode_tok_s"] * case["step_s"] == pytest.approx(case["tokens_per_step"], 1e-4)
         assert 1 < case["bandwidth_gb_s"] * 1e9 * case["step_s"] / case["weight_bytes"] < 1.5
+
+
+def test_replayed_acceptance_matches_what_a_text_allows(build_folder):
+    def tokens_a_step_of(guesser, tokens, drafted):
+        text = {"kind": "any", "n_prompt": 20, "tokens": tokens, "drafted": drafted}
+        command = [build_folder / "tests/acceptance", guesser, "0.15", "0.01"]
+        table = subprocess.check_output(command, input=json.dumps(text), text=True)
+        return [float(cell) for cell in table.splitlines()[-1].split("|")[3:6]]
+
+    novel, looping = list(range(1, 102)), [1 + i % 3 for i in range(101)]
+    assert tokens_a_step_of("lookup", novel, []) == [1, 1, 1]
+    assert tokens_a_step_of("lookup", looping, [])[1] == 8
+    assert tokens_a_step_of("draft", novel, novel[20:]) == [8, 8, round(8 / 1.22, 2)]

@@ -1,4 +1,5 @@
 // The scheduler's guesses, on the fake back end with a text that echoes itself.
+#include "kernels/cpu/lookup.h"
 #include "src/base/error.h"
 #include "tests/engine/harness.h"
 
@@ -117,10 +118,12 @@ TEST_P(Guesses, WaitForASmallBatchAndForNobodyToWantLogits) {
 }
 
 TEST(Policy, TextOnWhichLookupFailsGetsPlainStepsOnly) {
-  FakeHarness h;
-  EXPECT_TRUE(h.got(h.run({.prompt = prompt_of(300), .max_tokens = 700}), 700));
-  EXPECT_EQ(h.backend.calls.guesses, 0);
-  EXPECT_EQ(h.backend.calls.most_in_flight, 4);
+  for (const int n_prompt : {1, 300}) {
+    FakeHarness h;
+    EXPECT_TRUE(h.got(h.run({.prompt = prompt_of(n_prompt), .max_tokens = 700}), 700));
+    EXPECT_EQ(h.backend.calls.guesses, 0) << n_prompt;
+    EXPECT_EQ(h.backend.calls.most_in_flight, 4);
+  }
 }
 
 TEST(Policy, ARequestCanTurnGuessesOff) {
@@ -152,11 +155,33 @@ TEST(Policy, LookupFollowsTheTextAndTheCosts) {
   EXPECT_EQ(chosen(forecast, 0.15F, 0.01F), 0);
 }
 
+TEST(Policy, ADraftIsTriedWhereGuessesAreDear) {
+  Forecast forecast(Guesser::kDraft);
+  const std::vector<Token> text = prompt_of(10);
+  const auto n_guesses = [&] { return chosen(forecast, 0.2F, 0.55F); };  // as on the CPU
+  EXPECT_GT(n_guesses(), 0);
+  for (int step = 0; step < 30; ++step) forecast.learn(text, 1, n_guesses());
+  EXPECT_EQ(n_guesses(), 0);
+  for (int step = 0; step < 1000; ++step) forecast.learn(text, n_guesses() + 1, n_guesses());
+  EXPECT_EQ(n_guesses(), 7);
+}
+
+TEST(Lookup, TakesTheLongestMatchAndKeepsItsPlaceAfterAReplacedToken) {
+  const auto guess = [](const std::vector<Token>& text) {
+    return guess_from(text.data(), static_cast<int>(text.size()) - 1, cpu::best_match(text), 0);
+  };
+  EXPECT_EQ(guess({1, 2, 3, 9, 2, 4, 1, 2}), 3);
+  EXPECT_EQ(guess({1, 2, 3, 9, 2, 4, 8, 2}), 4);  // the latest of equals
+  EXPECT_EQ(guess({1, 2, 3, 4, 5, 1, 2, 99}), 4);
+  EXPECT_EQ(guess({1, 2, 3, 4, 5, 8, 9, 3, 6, 1, 99, 3}), 4);
+  EXPECT_EQ(guess({7}), 7);
+}
+
 TEST(Policy, ADraftGetsMoreGuessesTheBetterItDoesAndIsTriedAgainAfterFailing) {
   Forecast forecast(Guesser::kDraft);
   const std::vector<Token> text = prompt_of(10);
   const auto n_guesses = [&] { return chosen(forecast, 0.1F, 0.2F); };
-  EXPECT_THAT(n_guesses(), testing::AllOf(testing::Ge(1), testing::Le(3)));
+  EXPECT_THAT(n_guesses(), testing::AllOf(testing::Ge(3), testing::Le(6)));
   for (int step = 0; step < 20; ++step) forecast.learn(text, n_guesses() + 1, n_guesses());
   EXPECT_EQ(n_guesses(), 7);
 
