@@ -17,9 +17,9 @@ constexpr std::array kFirstHitRates = {0.1F, 0.4F, 0.55F, 0.7F, 0.8F, 0.9F};
 // High enough that a draft is tried on a CPU too, where guesses are dear.
 constexpr float kFirstDraftHitRate = 0.85F;
 
-constexpr float kLearningRate = 1.F / 16;
+constexpr float kLearningRate = 1.F / 16, kDraftLearningRate = 1.F / 32;
 // Plain steps say nothing of a draft, so its rate creeps up until it is tried again.
-constexpr float kForgettingRate = 1.F / 512;
+constexpr float kForgettingRate = 1.F / 1024;
 // Costs and hit rates are estimates, so guesses must promise this much more than a plain step.
 constexpr float kLeastGain = 1.08F;
 
@@ -59,7 +59,7 @@ void Forecast::learn_draft(int n_right, int n_guesses) {
   float& rate = hit_rates_.front();
   if (n_guesses == 0) move_towards(1, kForgettingRate, rate);
   for (int i = 0; i < std::min(n_right + 1, n_guesses); ++i) {
-    move_towards(i < n_right ? 1 : 0, kLearningRate, rate);
+    move_towards(i < n_right ? 1 : 0, kDraftLearningRate, rate);
   }
 }
 
