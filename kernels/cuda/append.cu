@@ -1,4 +1,4 @@
-// Putting a chunk's keys and values in the cache, and readying its queries.
+// Putting rows' keys and values in the cache, and readying their queries.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/heads.cuh"
 #include "kernels/cuda/launch.cuh"
@@ -6,31 +6,32 @@
 namespace llamarada::cuda {
 namespace {
 
-constexpr int kWarps = 8;
-
-// A block for each row, and a warp for each head in turn.
+// One or more blocks for each row, and a warp for each head in turn.
 template <class Tile>
-__global__ void __launch_bounds__(kWarps * 32)
-    append_rows(const __grid_constant__ Attention attention, Bfloat16* queries) {
+__global__ void __launch_bounds__(kStageThreads)
+    append_rows(const __grid_constant__ Attention attention) {
   constexpr int kDim = Tile::kDim;
-  __shared__ HeadReader<kDim> reader;
   release_next_kernel();
-  const int index = blockIdx.x;
+  const int index = blockIdx.x % attention.n_rows;
+  const int part = blockIdx.x / attention.n_rows;
+  const int n_parts = gridDim.x / attention.n_rows;
   const Row row = attention.rows[index];
+  auto& reader = *reinterpret_cast<HeadReader<kDim>*>(shared_memory());
   reader.prepare(attention, row);
   __syncthreads();
   wait_for_previous_kernel();
+  if (part == n_parts) return;
 
-  for (int i = warp_index(); i < 2 * attention.cache.n_kv_heads; i += kWarps) {
-    const auto kind = static_cast<HeadKind>(1 + i % 2);
-    key_tile<Tile>(attention.cache, row.slot, i / 2, row.position / kTilePositions)[i % 2].store(
-        static_cast<KvHalf>(i % 2), row.position % kTilePositions,
-        reader.read(attention, index, kind, i / 2));
-  }
-  if constexpr (std::is_same_v<typename Tile::Query, Bfloat16>) {
-    for (int i = warp_index(); i < attention.n_heads; i += kWarps) {
-      const Head<kDim> head = reader.read(attention, index, HeadKind::kQuery, i);
-      Bfloat16* to = queries + (int64_t{index} * attention.n_heads + i) * kDim + lane_index();
+  const int n_halves = 2 * attention.cache.n_kv_heads;
+  for (int i = part * kStageWarps + warp_index(); i < n_halves + attention.n_heads;
+       i += n_parts * kStageWarps) {
+    if (i < n_halves) {
+      Tile* keys = key_tile<Tile>(attention.cache, row.slot, i / 2, row.position / kTilePositions);
+      keys[i % 2].store(static_cast<KvHalf>(i % 2), row.position % kTilePositions,
+                        reader.read(attention, index, static_cast<HeadKind>(1 + i % 2), i / 2));
+    } else {
+      const Head<kDim> head = reader.read(attention, index, HeadKind::kQuery, i - n_halves);
+      auto* to = query_at<Tile>(attention, index, i - n_halves) + lane_index();
 #pragma unroll
       for (int j = 0; j < kDim / 32; ++j) assign(to[32 * j], head.values[j]);
     }
@@ -47,9 +48,11 @@ int64_t KvCache::page_bytes() const {
   return bytes;
 }
 
-void append_chunk(const Gpu& gpu, const Attention& attention, Bfloat16* queries) {
+void append(const Gpu& gpu, const Attention& attention) {
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
-    launch<append_rows<Tile>>(gpu, {dim3(attention.n_rows), kWarps * 32}, attention, queries);
+    const Grid rows{dim3(attention.n_rows), kStageThreads, sizeof(HeadReader<Tile::kDim>)};
+    launch<append_rows<Tile>>(gpu, attention.n_rows <= gpu.n_sms ? stage_grid(gpu) : rows,
+                              attention);
   });
 }
 

@@ -51,6 +51,8 @@ struct Attention {
   int n_rows = 0;
   Floats qkv;       // [n_rows, n_heads + 2 * n_kv_heads, head_dim]
   Activations out;  // [n_rows, n_heads, head_dim]
+  // [n_rows, n_heads, padded_head_dim], left by append: bfloat16, or float32 with such a cache.
+  std::byte* queries = nullptr;
 
   LLAMARADA_SHARED int heads_in_group() const { return n_heads / cache.n_kv_heads; }
   LLAMARADA_SHARED int first_visible(int position) const {
@@ -61,22 +63,22 @@ struct Attention {
 // Where the blocks that share a long context leave their parts.
 class SplitScratch {
  public:
+  SplitScratch() = default;  // for no splits
   SplitScratch(const Gpu& gpu, int max_rows, int n_heads, int n_kv_heads, int head_dim);
 
-  int max_splits;
+  int max_splits = 1;
   DeviceArray<float> parts;
   DeviceArray<unsigned> arrivals;
 };
 
-// For rows of different sequences. A row's result depends on no other row, to the bit.
+// Appends and attends rows of different sequences. A row's result depends on no other, to the bit.
 void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
 
-// For consecutive rows of one sequence, append_chunk and then attend_chunk. The first leaves the
-// second its `queries`, which is [n_rows, n_heads, padded_head_dim].
-void append_chunk(const Gpu& gpu, const Attention& attention, Bfloat16* queries);
-void attend_chunk(const Gpu& gpu, const Attention& attention, const Bfloat16* queries);
-
-// attend_decode on rows that append_chunk has appended, for a float32 cache.
-void attend_appended(const Gpu& gpu, const Attention& attention);
+// Rows that need each other's keys are appended first, and one of the next two follows.
+void append(const Gpu& gpu, const Attention& attention);
+// For any rows. Each gets the bits that attend_decode would give it.
+void attend_appended(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
+// For many consecutive rows of one sequence.
+void attend_chunk(const Gpu& gpu, const Attention& attention);
 
 }  // namespace llamarada::cuda

@@ -1,8 +1,9 @@
 // Attention for decode rows.
 //
-// A block takes up to 16 heads that share a KV head, over one split of a row's context. Each warp
-// streams its own tiles through its own ring, starting while the Q/K/V product still runs. The
-// warps' parts are merged, and the last block of a row's splits to end merges theirs.
+// A block takes up to 16 queries that share a KV head, over one split of their context: the heads
+// of a row, or of a few consecutive ones. Each warp streams its own tiles through its own ring,
+// starting while the kernel before still runs. The warps' parts are merged, and the last block of
+// a row's splits to end merges theirs.
 #include <algorithm>
 
 #include "kernels/cuda/attention.h"
@@ -14,7 +15,7 @@
 namespace llamarada::cuda {
 namespace {
 
-constexpr int kHeadsInBlock = 16;
+constexpr int kQueriesInBlock = 16;
 
 struct Splits {
   int most = 1;
@@ -65,11 +66,43 @@ __device__ Slice merge(int count, int dim, const PartAt& part_at) {
   return merged;
 }
 
-// One block's work. It follows from the row's position alone, and so do the result's bits.
+// One block's work. Its tiles follow from a row's position alone, and so do the result's bits.
 struct Task {
-  int row_index, kv_head, first_head, n_heads;
-  Row row;
+  Row row;  // the first
+  int n_rows, n_queries, kv_head;
   int split, n_splits, first_tile, end_tile;
+};
+
+struct alignas(16) Query {
+  Span span;
+  int row, head;
+};
+
+// The step's rows, in runs that one block can take: consecutive rows with the same tiles.
+struct Runs {
+  int count;
+  uint32_t starts = 0;  // a bit for each run's first row, and for the end; 0: a run for each row
+
+  __device__ Runs(const Attention& attention, bool appended) : count(attention.n_rows) {
+    if (!appended || attention.n_rows >= 32) return;
+    const int lane = lane_index();
+    const Row row = attention.rows[min(lane, count - 1)];
+    const Row before = attention.rows[max(min(lane, count) - 1, 0)];
+    const int first = attention.first_visible(row.position);
+    const bool follows = row.slot == before.slot && row.position == before.position + 1 &&
+                         row.position % kTilePositions != 0 &&
+                         (first == 0 || first % kTilePositions != 0);
+    const int n_followed = __clz(__ballot_sync(kAllLanes, !follows) << (31 - lane));
+    const int longest = max(kQueriesInBlock / attention.heads_in_group(), 1);
+    starts = __ballot_sync(kAllLanes, lane <= count && n_followed % longest == 0);
+    count = __popc(starts) - 1;
+  }
+
+  __device__ int first_row(int run) const {
+    uint32_t later = starts;
+    for (int i = 0; i < run && later != 0; ++i) later &= later - 1;
+    return starts == 0 ? run : __ffs(static_cast<int>(later)) - 1;
+  }
 };
 
 template <class Tile>
@@ -88,7 +121,9 @@ class Block {
     typename Softmax::Queries queries;
     HeadReader<kDim> reader;
     Head<kDim> fresh[2][32];  // the row's own key and value
-    Task task;                // here, as the softmax takes the registers
+    Runs runs;                // these two are here, as the softmax takes the registers
+    Task task;
+    Query asked[kQueriesInBlock];
   };
 
   __device__ Block(const Attention& attention, const Splits& splits, int ring_bytes)
@@ -103,15 +138,18 @@ class Block {
 
   // Tasks are ordered by split first, so that those of short contexts lie together.
   __device__ void run() {
+    if (const Runs found(attention_, splits_.appended); threadIdx.x == 0) shared().runs = found;
+    __syncthreads();
+    const Runs& runs = shared().runs;
     const int group = attention_.heads_in_group();
-    const int blocks_in_group = ceil_div(group, kHeadsInBlock);
-    const int in_row = attention_.cache.n_kv_heads * blocks_in_group;
-    const int in_split = attention_.n_rows * in_row;
-    for (int index = blockIdx.x; index < in_split * splits_.most; index += gridDim.x) {
+    const int blocks_in_group = ceil_div(group, kQueriesInBlock);
+    const int in_run = attention_.cache.n_kv_heads * blocks_in_group;
+    for (int index = blockIdx.x; index < runs.count * in_run * splits_.most; index += gridDim.x) {
+      const int in_split = runs.count * in_run;
       Task task;
       task.split = index / in_split;
-      task.row_index = index % in_split / in_row;
-      task.row = attention_.rows[task.row_index];
+      const int first_row = runs.first_row(index % in_split / in_run);
+      task.row = attention_.rows[first_row];
       const int first = attention_.first_visible(task.row.position) / kTilePositions;
       const int n_tiles = task.row.position / kTilePositions + 1 - first;
       task.n_splits = n_tiles <= kMostUnsplit ? 1 : min(ceil_div(n_tiles, kWarps), splits_.most);
@@ -119,11 +157,18 @@ class Block {
 
       task.first_tile = first + task.split * n_tiles / task.n_splits;
       task.end_tile = first + (task.split + 1) * n_tiles / task.n_splits;
-      task.kv_head = index % in_row / blocks_in_group;
-      const int skipped = index % blocks_in_group * kHeadsInBlock;
-      task.first_head = task.kv_head * group + skipped;
-      task.n_heads = min(group - skipped, kHeadsInBlock);
+      task.kv_head = index % in_run / blocks_in_group;
+      const int skipped = index % blocks_in_group * kQueriesInBlock;
+      const int n_heads = min(group - skipped, kQueriesInBlock);
+      task.n_rows = runs.first_row(index % in_split / in_run + 1) - first_row;
+      task.n_queries = task.n_rows * n_heads;
       if (threadIdx.x == 0) shared().task = task;
+      if (const int i = threadIdx.x; i < kQueriesInBlock) {
+        const int position = task.row.position + i / n_heads;
+        shared().asked[i] = {{attention_.first_visible(position), position},
+                             first_row + i / n_heads,
+                             task.kv_head * group + skipped + i % n_heads};
+      }
       __syncthreads();
       run(shared().task);
     }
@@ -144,14 +189,7 @@ class Block {
 
   __device__ void run(const Task& task) {
     n_pushed_ = 0;
-    for (int slot = 0; slot < ring_.n_slots(); ++slot) push_next(task);
-    prefetch(task);
-    shared().reader.prepare(attention_, task.row);
-    Tile* own_tile = tile_at(task, task.row.position / kTilePositions);
-    __syncthreads();
-    wait_for_previous_kernel();
-
-    read_heads(task, own_tile);
+    splits_.appended ? start_appended(task) : start_and_append(task);
     __syncthreads();
     attend(task);
     __syncthreads();
@@ -160,12 +198,46 @@ class Block {
     __syncthreads();
   }
 
+  __device__ void start_and_append(const Task& task) {
+    fill_ring(task, task.end_tile);
+    prefetch(task);
+    shared().reader.prepare(attention_, task.row);
+    Tile* own_tile = tile_at(task, task.row.position / kTilePositions);
+    __syncthreads();
+    wait_for_previous_kernel();
+    read_heads(task, own_tile);
+  }
+
+  __device__ void start_appended(const Task& task) {
+    const int first_fresh = max(task.row.position + 1 - attention_.n_rows, 0) / kTilePositions;
+    fill_ring(task, min(task.end_tile, first_fresh));
+    prefetch(task);
+    wait_for_previous_kernel();
+    fill_ring(task, task.end_tile);
+#pragma unroll
+    for (int turn = 0; turn < kQueriesInBlock / kWarps; ++turn) {
+      const int i = turn * kWarps + warp_;
+      const Query& query = shared().asked[min(i, task.n_queries - 1)];
+      const auto* from = query_at<Tile>(attention_, query.row, query.head);
+#pragma unroll
+      for (int j = 0; j < kDim / 32; ++j) {
+        shared().queries.at(i, 32 * j + lane_index()) = from[32 * j + lane_index()];
+      }
+    }
+  }
+
   // Keys and values of this warp's tiles, in turn.
-  __device__ void push_next(const Task& task) {
+  __device__ bool push_next(const Task& task, int end_tile) {
     const int tile = task.first_tile + warp_ + n_pushed_ / 2 * kWarps;
-    if (tile >= task.end_tile) return;
+    if (tile >= end_tile) return false;
     ring_.push(reinterpret_cast<const std::byte*>(tile_at(task, tile) + n_pushed_ % 2));
     ++n_pushed_;
+    return true;
+  }
+
+  __device__ void fill_ring(const Task& task, int end_tile) {
+    while (n_pushed_ < ring_.n_slots() && push_next(task, end_tile)) {
+    }
   }
 
   // A short context should not wait on memory once the queries are there, so what the rings have
@@ -182,11 +254,12 @@ class Block {
   }
 
   __device__ void read_heads(const Task& task, Tile* own_tile) const {
-    for (int i = warp_; i < task.n_heads + (appends(task) ? 2 : 0); i += kWarps) {
-      const int half = i - task.n_heads;
+    const Query& first = shared().asked[0];
+    for (int i = warp_; i < task.n_queries + (appends(task) ? 2 : 0); i += kWarps) {
+      const int half = i - task.n_queries;
       const HeadKind kind = half < 0 ? HeadKind::kQuery : static_cast<HeadKind>(1 + half);
-      const Head<kDim> head = shared().reader.read(attention_, task.row_index, kind,
-                                                   half < 0 ? task.first_head + i : task.kv_head);
+      const Head<kDim> head = shared().reader.read(attention_, first.row, kind,
+                                                   half < 0 ? first.head + i : task.kv_head);
       if (half < 0) {
 #pragma unroll
         for (int j = 0; j < kDim / 32; ++j) {
@@ -213,27 +286,26 @@ class Block {
   __device__ void release_tile(const Task& task) {
     ring_.pop();
     __syncwarp();
-    push_next(task);
+    push_next(task, task.end_tile);
   }
 
   __device__ void attend(const Task& task) {
-    const Span span{attention_.first_visible(task.row.position), task.row.position};
     Softmax softmax;
     for (int tile = task.first_tile + warp_; tile < task.end_tile; tile += kWarps) {
       const int position = tile * kTilePositions;
       softmax.score(&shared().queries, &next_tile(task, tile, KvHalf::kKeys));
       release_tile(task);
-      softmax.mask(position, [&](int /*head*/) { return span; });
+      softmax.mask(position, [](int query) { return shared().asked[query].span; });
       softmax.weigh(attention_.scale);
       softmax.template accumulate<true>(&next_tile(task, tile, KvHalf::kValues),
-                                        span.last + 1 - position);
+                                        task.row.position + task.n_rows - position);
       release_tile(task);
     }
     softmax.finish();
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if (quad_index() + 8 * half >= task.n_heads) continue;
+      if (quad_index() + 8 * half >= task.n_queries) continue;
       Part<kDim>& part = parts_of(warp_)[quad_index() + 8 * half];
 #pragma unroll
       for (int i = 0; i < kDim / 8; ++i) {
@@ -250,38 +322,41 @@ class Block {
   __device__ void write_out(const Task& task) const {
     const auto for_each_slice = [&](const auto& visit) {
 #pragma unroll 1
-      for (int i = threadIdx.x; i < task.n_heads * (kDim / 2); i += kWarps * 32) {
+      for (int i = threadIdx.x; i < task.n_queries * (kDim / 2); i += kWarps * 32) {
         visit(i / (kDim / 2), i % (kDim / 2) * 2);
       }
     };
-    const int first = task.row_index * attention_.n_heads + task.first_head;
-    const auto split_part = [&](int head, int split) -> Part<kDim>& {
-      return reinterpret_cast<Part<kDim>*>(splits_.parts)[(first + head) * splits_.most + split];
+    const auto index_of = [&](int query) {
+      return shared().asked[query].row * attention_.n_heads + shared().asked[query].head;
+    };
+    const auto split_parts = [&](int query) {
+      return reinterpret_cast<Part<kDim>*>(splits_.parts) + index_of(query) * splits_.most;
     };
 
-    for_each_slice([&](int head, int dim) {
+    for_each_slice([&](int query, int dim) {
       const Slice slice = merge<kWarps>(
-          kWarps, dim, [&](int warp) -> const Part<kDim>& { return parts_of(warp)[head]; });
-      if (task.n_splits == 1) return write_slice(task, head, dim, slice);
-      Part<kDim>& part = split_part(head, task.split);
+          kWarps, dim, [&](int warp) -> const Part<kDim>& { return parts_of(warp)[query]; });
+      if (task.n_splits == 1) return write_slice(query, dim, slice);
+      Part<kDim>& part = split_parts(query)[task.split];
       *reinterpret_cast<float2*>(part.sums + dim) = slice.sums;
       if (dim != 0) return;
       part.largest = slice.largest;
       part.total = slice.total;
     });
-    if (task.n_splits == 1 || !is_last_to_arrive(splits_.arrivals + first, task.n_splits)) return;
-    for_each_slice([&](int head, int dim) {
-      write_slice(task, head, dim,
-                  merge<16>(task.n_splits, dim, [&](int split) -> const Part<kDim>& {
-                    return split_part(head, split);
+    if (task.n_splits == 1 || !is_last_to_arrive(splits_.arrivals + index_of(0), task.n_splits))
+      return;
+    for_each_slice([&](int query, int dim) {
+      const Part<kDim>* parts = split_parts(query);
+      write_slice(query, dim, merge<16>(task.n_splits, dim, [&](int split) -> const Part<kDim>& {
+                    return parts[split];
                   }));
     });
   }
 
-  __device__ void write_slice(const Task& task, int head, int dim, const Slice& slice) const {
+  __device__ void write_slice(int query, int dim, const Slice& slice) const {
     const int head_dim = attention_.cache.head_dim;
     if (dim >= head_dim) return;
-    store(attention_.out, task.row_index, (task.first_head + head) * head_dim + dim,
+    store(attention_.out, shared().asked[query].row, shared().asked[query].head * head_dim + dim,
           float2{__fdividef(slice.sums.x, slice.total), __fdividef(slice.sums.y, slice.total)});
   }
 
@@ -301,12 +376,13 @@ __global__ void __launch_bounds__(Block<Tile>::kWarps * 32, kBlocksOnSm<Tile>)
     attend_rows(const __grid_constant__ Attention attention, const __grid_constant__ Splits splits,
                 int ring_bytes) {
   release_next_kernel();
-  if (splits.appended) wait_for_previous_kernel();
   Block<Tile>(attention, splits, ring_bytes).run();
   wait_for_previous_kernel();
 }
 
-void launch_rows(const Gpu& gpu, const Attention& attention, const Splits& splits) {
+void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
+                 bool appended) {
+  const Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     constexpr int kWarps = Block<Tile>::kWarps;
     const int for_rings = gpu.stage_shared - static_cast<int>(sizeof(typename Block<Tile>::Shared));
@@ -320,17 +396,17 @@ void launch_rows(const Gpu& gpu, const Attention& attention, const Splits& split
 SplitScratch::SplitScratch(const Gpu& gpu, int max_rows, int n_heads, int n_kv_heads, int head_dim)
     // Enough for one row to fill the GPU; beyond 32, merging takes longer than splitting saves.
     : max_splits(std::clamp(
-          gpu.n_sms / (n_kv_heads * ceil_div(n_heads / n_kv_heads, kHeadsInBlock)), 1, 32)),
+          gpu.n_sms / (n_kv_heads * ceil_div(n_heads / n_kv_heads, kQueriesInBlock)), 1, 32)),
       parts(device_array<float>(int64_t{max_rows} * n_heads * max_splits *
                                 (padded_head_dim(head_dim) + 4))),
       arrivals(gpu.zeros<unsigned>(max_rows * n_heads)) {}
 
 void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch) {
-  launch_rows(gpu, attention, {scratch.max_splits, scratch.parts.get(), scratch.arrivals.get()});
+  launch_rows(gpu, attention, scratch, false);
 }
 
-void attend_appended(const Gpu& gpu, const Attention& attention) {
-  launch_rows(gpu, attention, {.appended = true});
+void attend_appended(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch) {
+  launch_rows(gpu, attention, scratch, true);
 }
 
 }  // namespace llamarada::cuda

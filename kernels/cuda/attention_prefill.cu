@@ -30,17 +30,17 @@ struct Shape {
 };
 
 // Rows past the chunk's end repeat its last.
-template <int kDim>
-__device__ void load_queries(QueryTile<Bfloat16, kDim>& tile, const Attention& attention,
-                             const Bfloat16* queries, int first_row, int head) {
+template <class Tile>
+__device__ void load_queries(QueryTile<Bfloat16, Tile::kDim>& tile, const Attention& attention,
+                             int first_row, int head) {
   const auto pairs_of = [&](int row) {
-    const int64_t index = int64_t{min(row, attention.n_rows - 1)} * attention.n_heads + head;
-    return reinterpret_cast<const uint32_t*>(queries + index * kDim) + lane_in_quad();
+    const Bfloat16* query = query_at<Tile>(attention, min(row, attention.n_rows - 1), head);
+    return reinterpret_cast<const uint32_t*>(query) + lane_in_quad();
   };
   const uint32_t* upper = pairs_of(first_row + quad_index());
   const uint32_t* lower = pairs_of(first_row + quad_index() + 8);
 #pragma unroll
-  for (int step = 0; step < kDim / 16; ++step) {
+  for (int step = 0; step < Tile::kDim / 16; ++step) {
     *reinterpret_cast<uint4*>(&tile.steps[step][lane_index()]) = {
         upper[8 * step], lower[8 * step], upper[8 * step + 4], lower[8 * step + 4]};
   }
@@ -68,7 +68,7 @@ __device__ void write_out(const Attention& attention, const float4 (&sums)[kCoun
 
 template <class Tile>
 __global__ void __launch_bounds__(kWarps * 32, 2)
-    attend_positions(const __grid_constant__ Attention attention, const Bfloat16* queries) {
+    attend_positions(const __grid_constant__ Attention attention) {
   using S = Shape<Tile>;
   auto& shared = *reinterpret_cast<typename S::Shared*>(shared_memory());
   release_next_kernel();
@@ -96,8 +96,8 @@ __global__ void __launch_bounds__(kWarps * 32, 2)
   for (int i = 0; i < kStages; ++i) push(first_stage + i);
 #pragma unroll
   for (int q = 0; q < S::kQueryTiles; ++q) {
-    load_queries(shared.queries[warp][q], attention, queries,
-                 warp_position - start.position + 16 * q, head);
+    load_queries<Tile>(shared.queries[warp][q], attention, warp_position - start.position + 16 * q,
+                       head);
   }
   __syncthreads();
 
@@ -136,15 +136,15 @@ __global__ void __launch_bounds__(kWarps * 32, 2)
 
 }  // namespace
 
-void attend_chunk(const Gpu& gpu, const Attention& attention, const Bfloat16* queries) {
+void attend_chunk(const Gpu& gpu, const Attention& attention) {
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     if constexpr (std::is_same_v<typename Tile::Query, float>) {
-      attend_appended(gpu, attention);
+      attend_appended(gpu, attention, {});
     } else {
       using S = Shape<Tile>;
       const dim3 blocks(attention.n_heads, ceil_div(attention.n_rows, S::kBlockQueries));
       launch<attend_positions<Tile>>(gpu, {blocks, kWarps * 32, sizeof(typename S::Shared)},
-                                     attention, queries);
+                                     attention);
     }
   });
 }

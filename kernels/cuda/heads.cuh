@@ -71,7 +71,7 @@ struct HeadReader {
       float squares = 0;
 #pragma unroll
       for (const float value : own.values) squares = fmaf(value, value, squares);
-      inverse_rms = rsqrtf(__fdividef(lanes_sum(squares), head_dim) + attention.eps);
+      inverse_rms = rsqrtf(__fadd_rn(__fdividef(lanes_sum(squares), head_dim), attention.eps));
     }
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) {

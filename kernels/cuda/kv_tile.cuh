@@ -107,6 +107,12 @@ __device__ inline Tile* key_tile(const KvCache& cache, int slot, int kv_head, in
          2 * ((page * cache.n_kv_heads + kv_head) * kTilesInPage + tile % kTilesInPage);
 }
 
+template <class Tile>
+__device__ inline auto* query_at(const Attention& attention, int64_t row, int head) {
+  return reinterpret_cast<typename Tile::Query*>(attention.queries) +
+         (row * attention.n_heads + head) * Tile::kDim;
+}
+
 // Calls `visit(std::type_identity<Tile>)` with the cache's tile type.
 template <class Visit>
 void visit_tile(const KvCache& cache, const Visit& visit) {

@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
   // No early release: this kernel's few loads would queue behind all of the next one's weights.
   const SharedRow row(norm);
   row.prefetch(norm.weights);
-  const Token token = rows[blockIdx.x].token;
+  // A draft model may lack the padding ids of the model that it serves.
+  const Token token = min(rows[blockIdx.x].token, table.n_rows - 1);
   for (int i = threadIdx.x; i < row.n_fours; i += kStageThreads) SharedRow::fours()[i] = {};
   __syncthreads();
 

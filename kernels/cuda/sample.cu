@@ -7,6 +7,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/sample.h"
+#include "kernels/cuda/sequences.cuh"
 #include "kernels/cuda/threshold.cuh"
 
 namespace llamarada::cuda {
@@ -34,8 +35,8 @@ struct alignas(16) RowState {
   unsigned arrivals;
 };
 
-__host__ __device__ int64_t row_state_bytes(int n_tokens) {
-  return sizeof(RowState) + round_up<int64_t>(n_tokens * sizeof(Candidate), alignof(RowState));
+__host__ __device__ int64_t row_state_bytes(int n_ids) {
+  return sizeof(RowState) + round_up<int64_t>(n_ids * sizeof(Candidate), alignof(RowState));
 }
 
 // Raises a maximum in global memory to the block's largest value, with one atomic.
@@ -55,10 +56,10 @@ struct Pass {
   bool all_finite = true;
 
   __device__ explicit Pass(const Sampler& sampler)
-      : row(sampler.rows[blockIdx.y]),
+      : row(sampler.rows()[blockIdx.y]),
         slot(sampler.slots[row.slot]),
         state(*reinterpret_cast<RowState*>(sampler.scratch +
-                                           blockIdx.y * row_state_bytes(sampler.n_tokens))) {}
+                                           blockIdx.y * row_state_bytes(sampler.n_ids))) {}
 
   __device__ static Token token(int i) {
     return static_cast<Token>(blockIdx.x * kBlockTokens + i * kBinThreads + threadIdx.x);
@@ -75,11 +76,14 @@ struct Pass {
     }
 #pragma unroll
     for (int i = 0; i < kTokensEach; ++i) {
-      const int64_t at = int64_t{row.slot} * sampler.n_tokens + min(token(i), sampler.n_tokens - 1);
+      const Token own = min(token(i), sampler.n_tokens - 1);
+      const int64_t at = int64_t{row.slot} * sampler.n_ids + own;
       all_finite &= isfinite(logits[i]);
       if (slot.has_biases) logits[i] += sampler.biases[at];
       if (slot.sampling.has_penalties()) {
-        logits[i] = penalise(slot.sampling, logits[i], sampler.uses[at]);
+        const int guessed =
+            count_guessed(sampler.sequences, blockIdx.y / sampler.rows_each(), row.position, own);
+        logits[i] = penalise(slot.sampling, logits[i], sampler.uses[at] + guessed * kInReply);
       }
     }
   }
@@ -187,14 +191,13 @@ __device__ void settle_listed(const Filter& filter, const Crossing& crossing, co
 }
 
 __device__ void start_next_step(const Sampler& sampler, const Pass& pass, Token token) {
-  Row row = pass.row;
-  sampler.sampled[sampled_index(blockIdx.y, row.position)] = token;
-  row.token = max(token, 0);
-  ++row.position;
-  sampler.rows[blockIdx.y] = row;
-  if (pass.slot.sampling.has_penalties()) {
-    sampler.uses[int64_t{row.slot} * sampler.n_tokens + row.token] += kInReply;
+  if (sampler.draft_rows != nullptr) {
+    return take_guess(sampler.sequences, blockIdx.y, sampler.draft_rows[blockIdx.y], token);
   }
+  take_sample(sampler.sequences, blockIdx.y, pass.row, token, [&](Token taken) {
+    if (!pass.slot.sampling.has_penalties()) return;
+    sampler.uses[int64_t{pass.row.slot} * sampler.n_ids + taken] += kInReply;
+  });
 }
 
 __global__ void __launch_bounds__(kBinThreads, 1) pick(const __grid_constant__ Sampler sampler) {
@@ -250,10 +253,11 @@ __global__ void __launch_bounds__(kBinThreads, 1) pick(const __grid_constant__ S
 
 }  // namespace
 
-int64_t sampler_scratch_bytes(int n_tokens) { return row_state_bytes(n_tokens); }
+int64_t sampler_scratch_bytes(int n_ids) { return row_state_bytes(n_ids); }
 
 void sample(const Gpu& gpu, const Sampler& sampler) {
-  const Grid grid{dim3(ceil_div(sampler.n_tokens, kBlockTokens), sampler.n_rows), kBinThreads};
+  const int n_rows = sampler.sequences.count * sampler.rows_each();
+  const Grid grid{dim3(ceil_div(sampler.n_tokens, kBlockTokens), n_rows), kBinThreads};
   launch<find_range>(gpu, grid, sampler);
   launch<count_bins>(gpu, grid, sampler);
   launch<pick>(gpu, grid, sampler);

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "kernels/cuda/rows.h"
-#include "kernels/cuda/runtime.h"
+#include "kernels/cuda/sequences.h"
 #include "kernels/sampling.h"
-#include "kernels/step.h"
 
 namespace llamarada::cuda {
 
@@ -13,26 +12,25 @@ struct SlotSampling {
   bool has_biases = false;
 };
 
-// Steps whose tokens may lie uncollected.
-constexpr int kSampledSteps = 4;
-
 struct Sampler {
   Floats logits;  // [n_rows, n_tokens]
   int n_tokens = 0;
-  Row* rows = nullptr;  // each moves on to its sample, or to token 0 after non-finite logits
-  int n_rows = 0;
+  int n_ids = 0;  // the model's n_tokens; a draft's may be smaller
+  Sequences sequences;
+  // If set, the logits are a draft model's for these rows, one for each sequence, and give guesses.
+  Row* draft_rows = nullptr;
   const SlotSampling* slots = nullptr;  // [n_slots]
-  const float* biases = nullptr;        // [n_slots, n_tokens], read with has_biases
-  TokenUse* uses = nullptr;             // [n_slots, n_tokens], read and updated with penalties
+  const float* biases = nullptr;        // [n_slots, n_ids], read with has_biases
+  TokenUse* uses = nullptr;             // [n_slots, n_ids], read and updated with penalties
   std::byte* scratch = nullptr;         // [n_rows, sampler_scratch_bytes], zeros at first
-  Token* sampled = nullptr;             // [kSampledSteps, kMaxDecodeRows], see sampled_index
+
+  LLAMARADA_SHARED const Row* rows() const {
+    return draft_rows != nullptr ? draft_rows : sequences.rows;
+  }
+  LLAMARADA_SHARED int rows_each() const { return draft_rows != nullptr ? 1 : sequences.width; }
 };
 
-int64_t sampler_scratch_bytes(int n_tokens);
-
-LLAMARADA_SHARED int sampled_index(int row, int position) {
-  return position % kSampledSteps * kMaxDecodeRows + row;
-}
+int64_t sampler_scratch_bytes(int n_ids);
 
 void sample(const Gpu& gpu, const Sampler& sampler);
 

@@ -5,7 +5,7 @@
 namespace llamarada::cuda {
 
 void Ops::embed(const Matrix* table, const float* norm) {
-  embed_and_norm(gpu_, *table, rows_, config_.embedding_scale, norm_by(norm));
+  embed_and_norm(gpu_, *table, step_.rows, config_.embedding_scale, norm_by(norm));
 }
 
 void Ops::project_qkv(const Matrix* wqkv, const float* bias) {
@@ -21,14 +21,17 @@ void Ops::attend(int layer, const float* q_norm, const float* k_norm) {
                             .q_norm = q_norm,
                             .k_norm = k_norm,
                             .eps = config_.norm_eps,
-                            .rows = rows_,
-                            .n_rows = n_rows_,
+                            .rows = step_.rows,
+                            .n_rows = step_.n_rows,
                             .qkv = space_.qkv,
-                            .out = space_.attended};
-  if (kind_ == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits);
-  append_chunk(gpu_, attention, space_.queries);
-  finished_ = kind_ == StepKind::kCacheOnly && layer == config_.n_layers() - 1;
-  if (!finished_) attend_chunk(gpu_, attention, space_.queries);
+                            .out = space_.attended,
+                            .queries = space_.queries};
+  if (step_.kind == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits);
+  append(gpu_, attention);
+  finished_ = step_.cache_only && layer == config_.n_layers() - 1;
+  if (finished_) return;
+  if (step_.kind == StepKind::kRuns) return attend_appended(gpu_, attention, space_.splits);
+  attend_chunk(gpu_, attention);
 }
 
 void Ops::add_attended(const Matrix* wo, const float* post_norm, const float* next_norm) {
@@ -45,9 +48,9 @@ void Ops::gate(const Matrix* gate_up) {
     matvec_store(gpu_, *gate_up, normed(), nullptr, space_.gate_up_floats);
     products = as_activations(space_.gate_up_floats);
   } else {
-    space_.gemm.store(*gate_up, space_.normed, n_rows_, nullptr, products);
+    space_.gemm.store(*gate_up, space_.normed, step_.n_rows, nullptr, products);
   }
-  cuda::gate(gpu_, *gate_up, products, n_rows_, config_.activation, space_.hidden);
+  cuda::gate(gpu_, *gate_up, products, step_.n_rows, config_.activation, space_.hidden);
 }
 
 void Ops::add_hidden(const Matrix* down, const float* post_norm, const float* next_norm) {
@@ -62,19 +65,19 @@ void Ops::project_logits(const Matrix* head, int first_row, int n_rows, const Fl
 }
 
 Norm Ops::norm_by(const float* weights) const {
-  return {space_.residual, n_rows_, config_.dim, weights, config_.norm_eps, space_.normed};
+  return {space_.residual, step_.n_rows, config_.dim, weights, config_.norm_eps, space_.normed};
 }
 
 void Ops::store(const Matrix& matrix, const MatvecInput& input, const float* bias,
                 const Floats& out) {
   if (uses_matvec()) return matvec_store(gpu_, matrix, input, bias, out);
-  space_.gemm.store(matrix, input.x, n_rows_, bias, as_activations(out));
+  space_.gemm.store(matrix, input.x, step_.n_rows, bias, as_activations(out));
 }
 
 void Ops::add(const Matrix& matrix, const Activations& x, const float* post_norm,
               const float* next_norm) {
   if (finished_) return;
-  const MatvecInput input{.x = x, .n_rows = n_rows_};
+  const MatvecInput input{.x = x, .n_rows = step_.n_rows};
   squares_ = {};
   if (post_norm != nullptr) {
     store(matrix, input, nullptr, space_.branch);
@@ -83,7 +86,7 @@ void Ops::add(const Matrix& matrix, const Activations& x, const float* post_norm
     squares_ = space_.squares;
     matvec_add(gpu_, matrix, input, {space_.residual, next_norm, space_.normed, squares_});
   } else {
-    space_.gemm.add(matrix, x, n_rows_, space_.residual);
+    space_.gemm.add(matrix, x, step_.n_rows, space_.residual);
     add_and_norm(gpu_, {}, nullptr, norm_by(next_norm));
   }
 }

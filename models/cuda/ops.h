@@ -11,23 +11,23 @@
 namespace llamarada::cuda {
 
 enum class StepKind : uint8_t {
-  kDecode,     // rows of different sequences
-  kChunk,      // consecutive rows of one sequence
-  kCacheOnly,  // the same, and only their keys and values are wanted
+  kDecode,  // rows of different sequences
+  kRuns,    // a few rows of each, which get the bits of decode rows
+  kChunk,   // consecutive rows of one sequence
+};
+
+struct Step {
+  const Row* rows = nullptr;  // in device memory
+  int n_rows = 0;
+  StepKind kind{};
+  bool cache_only = false;  // only their keys and values are wanted
 };
 
 class Ops {
  public:
-  // `rows` is in device memory.
   Ops(const Gpu& gpu, const Config& config, const PagedCache& cache, Workspace& space,
-      const Row* rows, int n_rows, StepKind kind)
-      : gpu_(gpu),
-        config_(config),
-        cache_(cache),
-        space_(space),
-        rows_(rows),
-        n_rows_(n_rows),
-        kind_(kind) {}
+      const Step& step)
+      : gpu_(gpu), config_(config), cache_(cache), space_(space), step_(step) {}
 
   void embed(const Matrix* table, const float* norm);
   void project_qkv(const Matrix* wqkv, const float* bias);
@@ -40,8 +40,8 @@ class Ops {
   void project_logits(const Matrix* head, int first_row, int n_rows, const Floats& logits);
 
  private:
-  bool uses_matvec() const { return n_rows_ <= kMaxMatvecRows; }
-  MatvecInput normed() const { return {space_.normed, n_rows_, squares_, config_.norm_eps}; }
+  bool uses_matvec() const { return step_.n_rows <= kMaxMatvecRows; }
+  MatvecInput normed() const { return {space_.normed, step_.n_rows, squares_, config_.norm_eps}; }
   Norm norm_by(const float* weights) const;
   void store(const Matrix& matrix, const MatvecInput& input, const float* bias, const Floats& out);
   void add(const Matrix& matrix, const Activations& x, const float* post_norm,
@@ -51,9 +51,7 @@ class Ops {
   const Config& config_;
   const PagedCache& cache_;
   Workspace& space_;
-  const Row* rows_;
-  int n_rows_;
-  StepKind kind_;
+  Step step_;
   Floats squares_;         // set while `normed` has yet to be divided by its rms
   bool finished_ = false;  // nothing later is wanted
 };

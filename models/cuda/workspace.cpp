@@ -39,7 +39,7 @@ int64_t lay_out(Workspace& space, const Config& config, const Workspace::Needs& 
   space.residual = floats(rows, config.dim);
   space.branch = floats(needs.post_norms ? rows : 0, config.dim);
   space.squares = floats(kMaxMatvecRows, ceil_div(config.dim, kTileRows));
-  space.logits = floats(needs.n_slots, config.vocab_size);
+  space.logits = floats(needs.decode_rows, config.vocab_size);
   space.normed = take(rows, config.dim, needs.float32);
   space.attended = take(rows, config.q_dim(), needs.float32);
   space.hidden = take(rows, config.hidden_dim, needs.float32);
@@ -47,8 +47,7 @@ int64_t lay_out(Workspace& space, const Config& config, const Workspace::Needs& 
   const int64_t shared = next;
   const int gate_up_cols = 2 * round_up(config.hidden_dim, kTileRows / 2);
   space.qkv = floats(rows, config.qkv_dim());
-  space.queries =
-      take(rows, config.n_heads * padded_head_dim(config.head_dim), false).row<Bfloat16>(0);
+  space.queries = take(rows, config.n_heads * padded_head_dim(config.head_dim), needs.float32).data;
   next = shared;
   space.gate_up = take(rows, gate_up_cols, needs.float32);
   next = shared;
@@ -62,11 +61,11 @@ int64_t lay_out(Workspace& space, const Config& config, const Workspace::Needs& 
 
 Workspace::Workspace(const Gpu& gpu, const Config& config, const Needs& needs)
     : max_rows(kMostRows),
-      splits(gpu, needs.n_slots, config.n_heads, config.n_kv_heads, config.head_dim),
+      splits(gpu, needs.decode_rows, config.n_heads, config.n_kv_heads, config.head_dim),
       gemm(gpu, slab_bytes(config, needs.float32)) {
   // The slots are left out of this choice: a prompt's bits follow from where its chunks end.
   Needs alone = needs;
-  alone.n_slots = 1;
+  alone.decode_rows = 1;
   while (max_rows > kMaxMatvecRows &&
          (max_rows / 2 >= needs.longest_chunk ||
           lay_out(*this, config, alone, nullptr) > kMostActivationBytes)) {
@@ -79,8 +78,10 @@ Workspace::Workspace(const Gpu& gpu, const Config& config, const Needs& needs)
     return frequencies_.emplace_back(gpu.upload<float>(values)).get();
   };
   for (const Rope& rope : config.ropes) {
-    rotations.push_back({upload(rope.frequencies), upload(rope.long_frequencies),
-                         config.n_rope_pairs(), rope.magnitude, config.rope_pairing});
+    // A draft model gets the rows of the model that it serves, long ones too.
+    const auto& far = rope.long_frequencies.empty() ? rope.frequencies : rope.long_frequencies;
+    rotations.push_back({upload(rope.frequencies), upload(far), config.n_rope_pairs(),
+                         rope.magnitude, config.rope_pairing});
   }
 }
 

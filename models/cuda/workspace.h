@@ -19,7 +19,7 @@ class Workspace {
   struct Needs {
     bool float32 = false, post_norms = false;
     int longest_chunk = 0;  // max_rows is less if that would take too much memory
-    int n_slots = 0;
+    int decode_rows = 0;
   };
 
   Workspace(const Gpu& gpu, const Config& config, const Needs& needs);
@@ -28,12 +28,12 @@ class Workspace {
   Floats residual;
   Floats branch;   // with post-norms: a block's output before its own
   Floats squares;  // [kMaxMatvecRows], see Residual
-  Floats logits;   // [n_slots], of the last decode step
+  Floats logits;   // [decode_rows], of the last decode step
   Activations normed, attended, hidden;
 
   // These are never in use at once, and share their memory, so their padding is not zeros.
   Floats qkv;  // with `queries`
-  Bfloat16* queries = nullptr;
+  std::byte* queries = nullptr;
   Activations gate_up;    // both products, from cuBLAS
   Floats gate_up_floats;  // [kMaxMatvecRows]: the same from the matvec, when their types differ
   Floats chunk_logits;    // [kMaxMatvecRows]

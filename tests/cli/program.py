@@ -55,6 +55,11 @@ def ids(*arguments, **options):
     return [int(word) for word in run(*arguments, "-m", "tokenize", **options).out.split()]
 
 
+def stories_kv_bytes(device):
+    """Of a position: 5 layers of 4 keys and 4 values in float32. The GPU pads heads of 8 to 64."""
+    return 5 * 8 * 4 * (64 if "cuda" in device else 8)
+
+
 def byte_ids(text):
     """In a Llama 2 vocabulary."""
     return [3 + byte for byte in text.encode()]

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from program import byte_ids, refusal, run, write_bigram_model
+from program import byte_ids, refusal, run, stories_kv_bytes, write_bigram_model
 
 CPU = ["--device", "cpu"]
 
@@ -28,8 +28,8 @@ def test_bench_times_every_case_without_a_tokenizer(device, stories, tmp_path):
             assert 0 < case[name] < math.inf
         assert case["bytes_to_device_per_token"] + case["bytes_to_host_per_token"] < 64
 
-        # 5 layers of 32 keys and 32 values in float32, for the mean of the 29 timed steps.
-        kv_bytes = 5 * 64 * 4 * (case["prompt_tokens"] + 15)
+        # For the mean of the 29 timed steps.
+        kv_bytes = stories_kv_bytes(device) * (case["prompt_tokens"] + 15)
         bytes_a_token = case["weight_bytes"] / case["batch"] + kv_bytes
         assert case["bandwidth_gb_s"] * 1e9 == pytest.approx(
             case["decode_tok_s"] * bytes_a_token, 1e-4

@@ -7,7 +7,7 @@ import struct
 import subprocess
 
 import pytest
-from program import byte_ids, refusal, run, write_scripted_model
+from program import byte_ids, refusal, run, stories_kv_bytes, write_scripted_model
 
 CPU = ["--device", "cpu"]
 STORY = "Lily and Tom went to the park. They saw a big red ball. " * 3
@@ -84,7 +84,10 @@ def test_bench_guesses_only_when_asked(device, stories, tmp_path):
     for case in [*cases, drafted]:
         assert case["digest"] == plain["digest"]
         assert case["decode_tok_s"] * case["step_s"] == pytest.approx(case["tokens_per_step"], 1e-4)
-        assert 1 < case["bandwidth_gb_s"] * 1e9 * case["step_s"] / case["weight_bytes"] < 1.5
+        # The timed steps see 50 positions on average, in the draft's cache too.
+        kv_bytes = stories_kv_bytes(device) * 50 * (2 if case is drafted else 1)
+        step_bytes = case["bandwidth_gb_s"] * 1e9 * case["step_s"]
+        assert step_bytes == pytest.approx(case["weight_bytes"] + kv_bytes, 1e-4)
 
 
 def test_replayed_acceptance_matches_what_a_text_allows(build_folder):

@@ -7,6 +7,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/rmsnorm.h"
 #include "kernels/cpu/rope.h"
+#include "kernels/speculation.h"
 #include "tests/cuda/gpu_test.h"
 
 namespace llamarada::test {
@@ -51,24 +52,32 @@ class GpuAttention : public GpuTest {
       part.out = unwritten(n_rows, c.q_dim(), true);
       return part;
     };
-    auto* queries = to_device(
-        std::vector<Bfloat16>(int64_t{c.length} * c.n_heads * cuda::padded_head_dim(c.head_dim)));
 
     cuda::Attention earlier = all;
     earlier.n_rows = c.length - 1;
-    if (earlier.n_rows > 0) append_chunk(gpu, earlier, queries);
-    const cuda::SplitScratch scratch(gpu, 1, c.n_heads, c.n_kv_heads, c.head_dim);
-    for (int repeat = 0; repeat < 2; ++repeat) {
-      const cuda::Attention step = last(1);
+    if (earlier.n_rows > 0) append(gpu, earlier);
+    const cuda::SplitScratch scratch(gpu, kMaxCheckedRows, c.n_heads, c.n_kv_heads, c.head_dim);
+    const auto decode = [&](int from_end) {
+      cuda::Attention step = last(from_end);
+      step.n_rows = 1;
       gpu.synchronize();
       attend_decode(gpu, step, scratch);
-      EXPECT_TRUE(
-          is_close(read(step.out, 1, c.q_dim()), std::span(expected).last(c.q_dim()), tolerance));
+      return read(step.out, 1, c.q_dim());
+    };
+    EXPECT_TRUE(is_close(decode(1), std::span(expected).last(c.q_dim()), tolerance));
+
+    const cuda::Attention run = last(std::min(c.length, kMaxCheckedRows));
+    Values one_by_one;
+    for (int from_end = run.n_rows; from_end > 0; --from_end) {
+      std::ranges::copy(decode(from_end), std::back_inserter(one_by_one));
     }
+    append(gpu, run);
+    attend_appended(gpu, run, scratch);
+    EXPECT_EQ(read(run.out, run.n_rows, c.q_dim()), one_by_one);
 
     const cuda::Attention chunk = last(count);
-    append_chunk(gpu, chunk, queries);
-    attend_chunk(gpu, chunk, queries);
+    append(gpu, chunk);
+    attend_chunk(gpu, chunk);
     EXPECT_TRUE(is_close(read(chunk.out, count, c.q_dim()), expected, tolerance));
   }
 
@@ -130,7 +139,9 @@ class GpuAttention : public GpuTest {
             .k_norm = c.norms ? to_device(k_norm_) : nullptr,
             .eps = kEps,
             .rows = to_device(rows_),
-            .qkv = floats(qkv, c.qkv_dim())};
+            .qkv = floats(qkv, c.qkv_dim()),
+            .queries = to_device(std::vector<std::byte>(sizeof(float) * c.length * c.n_heads *
+                                                        cuda::padded_head_dim(c.head_dim)))};
   }
 
   std::vector<Row> rows_;

@@ -1,8 +1,9 @@
-// The GPU's sampler draws the very tokens that the CPU's does.
+// The GPU draws and guesses the very tokens that the CPU does.
 #include "kernels/cuda/sample.h"
 
 #include <cmath>
 
+#include "kernels/cpu/lookup.h"
 #include "kernels/cpu/sample.h"
 #include "tests/cuda/gpu_test.h"
 
@@ -11,6 +12,21 @@ namespace {
 
 class GpuSampler : public GpuTest {
  protected:
+  using Tokens = std::vector<Token>;
+
+  // `histories` is [rows.size(), any length].
+  cuda::Sequences sequences_of(const std::vector<Row>& rows, int width, const Tokens& histories) {
+    const int count = static_cast<int>(rows.size());
+    Row* next = to_device(rows);
+    return {.count = count,
+            .width = width,
+            .next = next,
+            .rows = width > 1 ? to_device(std::vector<Row>(count * width)) : next,
+            .histories = to_device(histories),
+            .history_size = static_cast<int>(histories.size()) / count,
+            .sampled = to_device(Tokens(count * cuda::Sequences::kUncollected))};
+  }
+
   // Each sampling is a row, and draws from the same logits at several positions.
   void expect_cpu_tokens(const Values& logits, const std::vector<Sampling>& samplings,
                          int n_steps) {
@@ -24,18 +40,18 @@ class GpuSampler : public GpuTest {
       rows.push_back({r, 0, 0, 0});
       slots.push_back({samplings[r]});
     }
+    const cuda::Sequences sequences = sequences_of(rows, 1, Tokens(n_rows * (n_steps + 1)));
     const cuda::Sampler sampler{
         .logits = floats(repeated, n_tokens),
         .n_tokens = n_tokens,
-        .rows = to_device(rows),
-        .n_rows = n_rows,
+        .n_ids = n_tokens,
+        .sequences = sequences,
         .slots = to_device(slots),
         .scratch =
-            to_device(std::vector<std::byte>(n_rows * cuda::sampler_scratch_bytes(n_tokens))),
-        .sampled = to_device(std::vector<Token>(cuda::kSampledSteps * kMaxDecodeRows))};
+            to_device(std::vector<std::byte>(n_rows * cuda::sampler_scratch_bytes(n_tokens)))};
     for (int position = 0; position < n_steps; ++position) {
       cuda::sample(gpu, sampler);
-      rows = to_host(sampler.rows, n_rows);
+      rows = to_host(sequences.next, n_rows);
       for (int r = 0; r < n_rows; ++r) {
         ASSERT_EQ(rows[r].position, position + 1);
         ASSERT_EQ(rows[r].token, cpu::sample(logits, samplings[r], position))
@@ -78,6 +94,32 @@ TEST_F(GpuSampler, WhenOneBinHoldsNearlyAll) {
   Values logits = random_floats(9000, 4, 1e-3F);
   logits[17] = -60;
   expect_cpu_tokens(logits, kSamplings, 50);
+}
+
+TEST_F(GpuSampler, LookupGuessesAsTheCpuDoes) {
+  constexpr int kLength = 5000, kWidth = 4;
+  Tokens histories;
+  for (const float value : random_floats(2 * kLength, 5, 1.5F)) {
+    histories.push_back(static_cast<Token>(std::abs(value)));
+  }
+  for (const int position : {0, 1, 2, 31, 1024, 1025, kLength - 1}) {
+    std::vector<Row> rows;
+    for (const int slot : {1, 0})
+      rows.push_back({slot, position, histories[slot * kLength + position], 0});
+    const cuda::Sequences sequences = sequences_of(rows, kWidth, histories);
+    look_up(gpu, sequences);
+    const std::vector<Row> filled = to_host(sequences.rows, 2 * kWidth);
+    for (int i = 0; i < 2 * kWidth; ++i) {
+      const Row& next = rows[i / kWidth];
+      const std::span history(&histories[next.slot * kLength], position + 1);
+      const int guess = i % kWidth - 1;
+      EXPECT_EQ(filled[i].slot, next.slot);
+      EXPECT_EQ(filled[i].position, position + 1 + guess);
+      EXPECT_EQ(filled[i].token,
+                guess < 0 ? next.token
+                          : guess_from(history.data(), position, cpu::best_match(history), guess));
+    }
+  }
 }
 
 }  // namespace
