@@ -31,18 +31,15 @@ __device__ inline float2 offset_of(const Lane& lane, int group) {
           lane.offset_scale().y * __shfl_sync(kAllLanes, own.y, group % 8 / 2, 4)};
 }
 
-// A warp writes the rows [first_row, end_row) of a tile's chunk to the rows of `out` from
-// `first_row + row_shift`. Float32 gets each weight exactly.
+// A warp calls `put(row, col, weights)` for all of a tile's chunk, with a float4 or a float of
+// exact weights. Rows count within the tile, and a later call overrides an earlier one.
+template <class Put>
 __device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, int chunk_index,
-                                             int first_row, int end_row, int row_shift,
-                                             const Activations& out) {
+                                             const Put& put) {
   visit_chunk(segment.layout, [&]<class Chunk>(std::type_identity<Chunk>) {
     const typename Chunk::Lane lane(reinterpret_cast<const Chunk*>(
         segment.chunks)[int64_t{tile} * segment.n_chunks + chunk_index]);
-    const auto put = [&](int row, int col, const auto& weights) {
-      if (row < first_row || row >= end_row) return;
-      store(out, row + row_shift, chunk_index * Chunk::kCols + col, weights);
-    };
+    const int first_col = chunk_index * Chunk::kCols;
 
 #pragma unroll
     for (int step = 0; step < Chunk::kCols / 16; ++step) {
@@ -57,7 +54,7 @@ __device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, i
       }
       const auto put_half = [&](int half, float a, float b) {
         const float4 v = values_of(levels, half, Chunk::kInputScale);
-        put(row_of_pair(half), col_of_pair(4 * step),
+        put(row_of_pair(half), first_col + col_of_pair(4 * step),
             float4{fmaf(a, v.x, b), fmaf(a, v.y, b), fmaf(a, v.z, b), fmaf(a, v.w, b)});
       };
       put_half(0, scale.x, offset.x);
@@ -67,7 +64,7 @@ __device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, i
     if constexpr (Chunk::kHasEscapes) {
       __syncwarp();
       lane.for_each_escape(segment.overflow, [&](int row, int col, float weight) {
-        if (lane_index() == 0 && __float_as_uint(weight) != 0) put(row, col, weight);
+        if (lane_index() == 0 && __float_as_uint(weight) != 0) put(row, first_col + col, weight);
       });
     }
   });

@@ -19,6 +19,15 @@ namespace llamarada::cuda {
 __device__ inline int quad_index() { return lane_index() / 4; }    // g
 __device__ inline int lane_in_quad() { return lane_index() % 4; }  // t
 
+// Over the lanes that have the same place in their quads.
+__device__ inline float quads_sum(float value) {
+#pragma unroll
+  for (int distance = 4; distance < 32; distance *= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
 template <class Value>
 constexpr int kTermsOf = sizeof(Value) == 4            ? 3
                          : std::is_same_v<Value, Half> ? 2

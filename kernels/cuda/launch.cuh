@@ -15,8 +15,9 @@ struct Grid {
   int shared_bytes = 0;
 };
 
-// For __launch_bounds__. Before sm_90 stages cannot overlap, and each may take all the registers.
-#if __CUDA_ARCH__ >= 900
+// For __launch_bounds__. Before sm_90, and in the small SMs of sm_120, stages cannot overlap, and
+// each may take all the registers.
+#if __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1200
 constexpr int kStagesOnSm = 2;
 #else
 constexpr int kStagesOnSm = 1;

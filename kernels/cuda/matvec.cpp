@@ -1,6 +1,7 @@
 #include "kernels/cuda/matvec.h"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include "kernels/cuda/matvec_plan.h"
@@ -23,6 +24,8 @@ void share_blocks(std::span<SegmentPlan> parts, int n_blocks) {
   int first = 0;
   for (auto& part : parts) {
     part.first_block = first;
+    part.least_tiles = part.segment.n_tiles() / part.n_blocks;
+    part.n_longer = part.segment.n_tiles() % part.n_blocks;
     first += part.n_blocks;
   }
 }
@@ -39,19 +42,44 @@ int choose_ways(const SegmentPlan& part) {
   return best;
 }
 
-// Completes a plan whose input and epilogue are set.
-void divide_work(const Gpu& gpu, const Matrix& matrix, MatvecPlan& plan) {
+// Shared memory holds each warp's partial sums for `depth` tiles, and then the rings.
+void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, MatvecPlan& plan) {
   const int n_rows = plan.input.n_rows;
-  // A warp's sums for one tile, and how many tiles' a round keeps. With one row, 7 tiles leave the
-  // rings of an H100 room for 4 chunks of Q6_K.
-  const int warp_bytes = 8 * ceil_div(n_rows, 2) * 4 * static_cast<int>(sizeof(float));
-  plan.shared_bytes = n_rows <= 8 ? gpu.stage_shared : gpu.max_shared;
-  const int depth =
-      std::clamp(plan.shared_bytes / (n_rows <= 8 ? 6 : 3) / (kStageWarps * warp_bytes), 1, 7);
-  plan.rings_offset = MatvecPlan::kPartialsOffset + depth * kStageWarps * warp_bytes;
-  plan.ring_bytes = (plan.shared_bytes - plan.rings_offset) / kStageWarps / 16 * 16;
-  plan.cols = matrix.cols;
+  const int n_batches = batches_of(at_once, n_rows);
+  const int depth_bytes = kStageWarps * n_batches * 8 * lanes_with_rows(at_once, n_rows) *
+                          static_cast<int>(at_once == 1 ? sizeof(float2) : sizeof(float4));
+  plan.shared_bytes = at_once <= 8 ? gpu.stage_shared : gpu.max_shared;
+  const auto ring_bytes = [&](int depth) {
+    const int left = plan.shared_bytes - MatvecPlan::kPartialsOffset - depth * depth_bytes;
+    return left / kStageWarps / 16 * 16;
+  };
 
+  int n_tiles = 0;  // of the busiest warp
+  int chunk_bytes = 0;
+  for (const SegmentPlan& part : parts) {
+    n_tiles = std::max(n_tiles, ceil_div(block_tiles(part), kStageWarps / part.ways));
+    chunk_bytes = std::max(chunk_bytes, part.chunk_bytes);
+  }
+  const auto fits = [&](int depth) {
+    const int n_slots = ring_bytes(depth) / chunk_bytes;
+    if (n_rows > at_once) return depth < std::min(n_slots, kMaxRingSlots);  // they hold a column
+    const int least_in_rings = at_once == 1 ? plan.shared_bytes * 3 / 4 : plan.shared_bytes * 3 / 5;
+    return n_slots * chunk_bytes * kStageWarps >= least_in_rings ||
+           n_slots == ring_bytes(1) / chunk_bytes;
+  };
+  int most = 1;
+  while (most < n_tiles && fits(most + 1)) ++most;
+  // A round costs about as much as two chunks, so they are as few as can be, and even.
+  const int depth = ceil_div(n_tiles, ceil_div(n_tiles, most));
+
+  plan.rings_offset = MatvecPlan::kPartialsOffset + depth * depth_bytes;
+  plan.ring_bytes = ring_bytes(depth);
+  for (auto& part : parts) part.round_tiles = depth * kStageWarps / part.ways;
+}
+
+// Completes a plan whose input and epilogue are set.
+void divide_work(const Gpu& gpu, const Matrix& matrix, int at_once, MatvecPlan& plan) {
+  plan.inverse_cols = 1.0F / static_cast<float>(matrix.cols);
   for (auto& part : plan.segments) part.first_block = gpu.n_sms;
   const std::span parts(plan.segments, matrix.n_segments);
   for (int i = 0; i < matrix.n_segments; ++i) {
@@ -61,30 +89,34 @@ void divide_work(const Gpu& gpu, const Matrix& matrix, MatvecPlan& plan) {
   share_blocks(parts, gpu.n_sms);
   for (auto& part : parts) {
     part.ways = choose_ways(part);
-    part.round_tiles = depth * kStageWarps / part.ways;
+    part.way_bits = std::countr_zero<unsigned>(part.ways);
   }
+  divide_memory(gpu, parts, at_once, plan);
 }
 
 void run(const Gpu& gpu, const Matrix& matrix, const MatvecPlan& whole) {
   const MatvecInput& input = whole.input;
-  const int rows_at_once = input.x.float32 ? 8 : MatvecPlan::kMaxRows;
-  for (int first = 0; first < input.n_rows; first += rows_at_once) {
+  const int most_rows = input.x.float32 ? 8 : MatvecPlan::kMaxRows;
+  for (int first = 0; first < input.n_rows; first += most_rows) {
     MatvecPlan plan = whole;
-    plan.input = {from_row(input.x, first), std::min(rows_at_once, input.n_rows - first),
+    plan.input = {from_row(input.x, first), std::min(most_rows, input.n_rows - first),
                   from_row(input.squares, first), input.eps};
     plan.out = from_row(whole.out, first);
     plan.activations = from_row(whole.activations, first);
     plan.squares = from_row(whole.squares, first);
-    divide_work(gpu, matrix, plan);
 
+    const auto launch = [&]<class Value, int kRows>() {
+      divide_work(gpu, matrix, kRows, plan);
+      launch_matvec<Value, kRows>(gpu, plan);
+    };
     if (input.x.float32) {
-      launch_matvec<float, 8>(gpu, plan);
+      launch.operator()<float, 8>();
     } else if (plan.input.n_rows == 1) {
-      launch_matvec<Bfloat16, 1>(gpu, plan);
+      launch.operator()<Bfloat16, 1>();
     } else if (plan.input.n_rows <= 8) {
-      launch_matvec<Bfloat16, 8>(gpu, plan);
+      launch.operator()<Bfloat16, 8>();
     } else {
-      launch_matvec<Bfloat16, 16>(gpu, plan);
+      launch.operator()<Bfloat16, 16>();
     }
   }
 }

@@ -15,113 +15,128 @@ namespace llamarada::cuda {
 // One warp's part of its block's work.
 struct Share {
   int first_tile, end_tile;  // the block's
-  int way, team, n_teams;
+  int warp = warp_index(), way, team, n_teams;
 
   __device__ explicit Share(const SegmentPlan& plan) {
     const int block = static_cast<int>(blockIdx.x) - plan.first_block;
-    first_tile = block * plan.segment.n_tiles() / plan.n_blocks;
-    end_tile = (block + 1) * plan.segment.n_tiles() / plan.n_blocks;
-    way = warp_index() % plan.ways;
-    team = warp_index() / plan.ways;
-    n_teams = kStageWarps / plan.ways;
+    first_tile = block * plan.least_tiles + min(block, plan.n_longer);
+    end_tile = first_tile + plan.least_tiles + (block < plan.n_longer ? 1 : 0);
+    way = warp & (plan.ways - 1);
+    team = warp >> plan.way_bits;
+    n_teams = kStageWarps >> plan.way_bits;
   }
 };
 
 // Visits a warp's chunks in the order in which multiply_round takes them, a ring's length ahead.
 class Lookahead {
  public:
-  __device__ Lookahead(const SegmentPlan& plan, const Share& share, int chunk_bytes)
-      : plan_(plan),
-        share_(share),
-        ways_(plan.ways),
-        chunk_bytes_(chunk_bytes),
-        tile_step_(share.n_teams * plan.segment.n_chunks * chunk_bytes),
-        round_tile_(share.first_tile) {
+  __device__ Lookahead(const SegmentPlan& plan, const Share& share)
+      : plan_(plan), share_(share), round_tile_(share.first_tile + share.team) {
     start_round();
   }
 
-  __device__ void push_next(Ring& ring) {
-    if (tiles_left_ <= 0) return;
-    ring.push(next_);
-    next_ += tile_step_;
-    tiles_left_ -= share_.n_teams;
-    if (tiles_left_ > 0) return;
-    chunks_left_ -= ways_;
-    if (chunks_left_ > 0) {
-      next_ = column_ += ways_ * chunk_bytes_;
-      tiles_left_ = n_tiles_;
-    } else {
-      round_tile_ += plan_.round_tiles;
-      start_round();
-    }
+  __device__ bool has_next() const { return tiles_left_ > 0; }
+  __device__ const std::byte* next() const {
+    return plan_.segment.chunks + uint64_t{next_} * static_cast<unsigned>(plan_.chunk_bytes);
+  }
+
+  // Only a new round takes a branch, so the rest can hide among a chunk's products.
+  __device__ void advance() {
+    const bool ends_column = tiles_left_ <= share_.n_teams;
+    const int n_chunks = plan_.segment.n_chunks;
+    column_ += ends_column ? plan_.ways : 0;
+    next_ = ends_column ? round_tile_ * n_chunks + column_ : next_ + share_.n_teams * n_chunks;
+    tiles_left_ = ends_column ? n_tiles_ : tiles_left_ - share_.n_teams;
+    if (column_ < n_chunks) return;
+    round_tile_ += plan_.round_tiles;
+    start_round();
   }
 
  private:
   __device__ void start_round() {
-    const int tile = round_tile_ + share_.team;
-    const int n_chunks = plan_.segment.n_chunks;
-    tiles_left_ = n_tiles_ = min(round_tile_ + plan_.round_tiles, share_.end_tile) - tile;
-    chunks_left_ = n_chunks - share_.way;
-    next_ = column_ = plan_.segment.chunks + int64_t{tile * n_chunks + share_.way} * chunk_bytes_;
+    tiles_left_ = n_tiles_ = min(plan_.round_tiles - share_.team, share_.end_tile - round_tile_);
+    column_ = share_.way;
+    next_ = round_tile_ * plan_.segment.n_chunks + column_;
   }
 
   const SegmentPlan& plan_;
   const Share& share_;
-  int ways_, chunk_bytes_, tile_step_;
-  int round_tile_, n_tiles_, tiles_left_, chunks_left_;
-  const std::byte* column_;  // the chunk of this warp's first tile
-  const std::byte* next_;
+  int round_tile_, n_tiles_;  // the round's tiles, from this warp's first
+  int column_, tiles_left_;
+  unsigned next_;  // within the segment
 };
 
-template <class Chunk, class Value, int kRows>
-__device__ inline void multiply_round(const MatvecInput& input, const SegmentPlan& plan,
-                                      const Share& share, int n_tiles, const Partials& partials,
-                                      Ring& ring, Lookahead& lookahead) {
-  constexpr int kBatches = ceil_div(kRows, 8);
-  if (share.team >= n_tiles) return;
-  const int n_chunks = plan.segment.n_chunks;
-  const int ways = plan.ways;
+// Where kRows rows of the step meet a column of chunks.
+template <class Value, int kRows>
+struct RowGroup {
+  const MatvecInput& input;
+  int first_row, first_col;
+
   // Spare columns of B repeat the last row.
-  const auto rows_from = [&](int chunk) {
-    return [&, chunk](int row) {
-      const unsigned start = kRows == 1 ? 0 : min(row, input.n_rows - 1) * input.x.stride;
-      return reinterpret_cast<const Value*>(input.x.data) + (start + chunk * Chunk::kCols);
-    };
+  __device__ const Value* operator()(int row) const {
+    const unsigned start = kRows == 1 ? 0 : min(first_row + row, input.n_rows - 1) * input.x.stride;
+    return reinterpret_cast<const Value*>(input.x.data) + (start + first_col);
+  }
+};
+
+// A column of chunks stays in the ring while the step's rows pass by, kRows at a time.
+// `meanwhile()` runs while the first rows are on their way.
+template <class Chunk, class Value, int kRows, class Meanwhile>
+__device__ inline void multiply_round(const MatvecInput& input, const SegmentPlan& plan,
+                                      const Share& share, int n_tiles,
+                                      const Partials<kRows>& partials, Ring& ring,
+                                      Lookahead& lookahead, const Meanwhile& meanwhile) {
+  constexpr int kBatches = ceil_div(kRows, 8);
+  // Where the registers allow it.
+  constexpr bool kLoadsAhead = kTermsOf<Value> == 1 && (kRows <= 8 || kStagesOnSm == 2);
+  const int n_chunks = plan.segment.n_chunks;
+  const bool has_rows = lane_in_quad() < partials.n_lanes;
+  const auto rows_at = [&](int chunk, int batch) {
+    return RowGroup<Value, kRows>{input, 8 * batch, chunk * Chunk::kCols};
   };
 
-  // One row takes so few registers that the next chunk's can be on their way.
   Columns<Chunk, Value, kRows> ahead;
-  if constexpr (kRows == 1) ahead.load(rows_from(share.way));
+  if constexpr (kLoadsAhead) ahead.load(rows_at(share.way, 0));
+  meanwhile();
 #pragma unroll 1
-  for (int chunk = share.way; chunk < n_chunks; chunk += ways) {
-    Columns<Chunk, Value, kRows> x;
-    if constexpr (kRows == 1) {
-      x = ahead;
-      ahead.load(rows_from(min(chunk + ways, n_chunks - 1)));
-    } else {
-      x.load(rows_from(chunk));
-    }
+  for (int chunk = share.way, batch = 0; chunk < n_chunks && share.team < n_tiles;) {
+    const bool is_last_visit = batch + kBatches >= partials.n_batches;
+    const int next_chunk = is_last_visit ? chunk + plan.ways : chunk;
+    const int next_batch = is_last_visit ? 0 : batch + kBatches;
+    if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk, batch));
+    Columns<Chunk, Value, kRows> x = ahead;
     x.prepare();
+    if (kLoadsAhead && next_chunk < n_chunks) ahead.load(rows_at(next_chunk, next_batch));
 
+    const Ring::Mark column = ring.mark();
 #pragma unroll 1
     for (int tile = share.team; tile < n_tiles; tile += share.n_teams) {
-      float4 sums[kBatches] = {};
       const typename Chunk::Lane lane(ring.front<Chunk>());
-      x.multiply(sums, lane);
-      if constexpr (Chunk::kHasEscapes) {
-        add_escapes(sums, lane, plan.segment.overflow, rows_from(chunk));
-      }
-      ring.pop();
-      __syncwarp();
-
-      float4* own = partials.of_lane(tile, share.way);
+      typename Partials<kRows>::Sums totals[kBatches];
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
-        if (!partials.lane_has_rows(i)) continue;
-        own[4 * i] = chunk == share.way ? sums[i] : sums[i] + own[4 * i];
+        if (has_rows && chunk != share.way)
+          totals[i] = partials.at(share.way, tile, batch + i, quad_index(), lane_in_quad());
       }
-      lookahead.push_next(ring);
+      float4 sums[kBatches] = {};
+      x.multiply(sums, lane);
+      ring.pop();
+      __syncwarp();
+      ring.push(lookahead.next(), is_last_visit && lookahead.has_next());
+      if constexpr (Chunk::kHasEscapes) {
+        add_escapes(sums, lane, plan.segment.overflow, rows_at(chunk, batch));
+      }
+#pragma unroll
+      for (int i = 0; i < kBatches; ++i) {
+        totals[i].add(sums[i]);
+        if (has_rows)
+          partials.at(share.way, tile, batch + i, quad_index(), lane_in_quad()) = totals[i];
+      }
+      if (is_last_visit) lookahead.advance();
     }
+    if (!is_last_visit) ring.rewind(column);
+    chunk = next_chunk;
+    batch = next_batch;
   }
 }
 
@@ -135,30 +150,42 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
   const Share share(part);
 
   std::byte* shared = shared_memory();
-  Ring ring(shared + warp_index() * Ring::kBarrierBytes,
-            shared + plan.rings_offset + warp_index() * plan.ring_bytes, plan.ring_bytes,
+  Ring ring(shared + share.warp * Ring::kBarrierBytes,
+            shared + plan.rings_offset + share.warp * plan.ring_bytes, plan.ring_bytes,
             part.chunk_bytes, evict_first_policy());
   ring.init();
-  Lookahead lookahead(part, share, part.chunk_bytes);
+  Lookahead lookahead(part, share);
 #pragma unroll 1
-  for (int slot = 0; slot < ring.n_slots(); ++slot) lookahead.push_next(ring);
+  for (int slot = 0; slot < ring.n_slots(); ++slot, lookahead.advance()) {
+    ring.push(lookahead.next(), lookahead.has_next());
+  }
+  Lookahead farther = lookahead;
+#pragma unroll 1
+  for (int i = 0; i < plan.n_prefetched && farther.has_next(); ++i, farther.advance()) {
+    if (lane_index() == 0) prefetch_to_l2(farther.next(), part.chunk_bytes);
+  }
 
-  const Partials partials{part.ways, kRows == 1 ? 1 : ceil_div(plan.input.n_rows, 2)};
-  Finisher<kRows == 1> finisher(plan, part, share.first_tile, share.end_tile);
+  const Partials<kRows> partials(part, plan.input.n_rows);
+  const auto tiles_from = [&](int tile) { return min(part.round_tiles, share.end_tile - tile); };
+  Finisher<kRows> finisher(plan, part, share.first_tile, tiles_from(share.first_tile));
   wait_for_previous_kernel();
   finisher.start();
+  if constexpr (kRows > kStageWarps)
+    share_norms<MatvecPlan::kMaxRows / kStageWarps>(plan, share.warp);
 
   for (int tile = share.first_tile; tile < share.end_tile; tile += part.round_tiles) {
-    const int n_tiles = min(part.round_tiles, share.end_tile - tile);
+    const int n_tiles = tiles_from(tile);
     visit_chunk(part.segment.layout, [&]<class Chunk>(std::type_identity<Chunk>) {
       using Stored = typename Chunk::Stored;
       if constexpr (std::is_same_v<Value, Bfloat16> || std::is_same_v<Stored, float> ||
                     std::is_same_v<Stored, Bfloat16>) {
         multiply_round<Chunk, Value, kRows>(plan.input, part, share, n_tiles, partials, ring,
-                                            lookahead);
+                                            lookahead, [&] {
+                                              if (kRows <= kStageWarps && tile == share.first_tile)
+                                                share_norms<1>(plan, share.warp);
+                                            });
       }
     });
-    finisher.end_products(tile);
     __syncthreads();
     finisher.finish_round(partials, tile, n_tiles);
     __syncthreads();

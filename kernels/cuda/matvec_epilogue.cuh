@@ -8,155 +8,204 @@
 
 namespace llamarada::cuda {
 
-// C fragments in shared memory, without the lanes that have no rows: [tile, way, quad, row pair].
-struct Partials {
-  int ways, n_pairs;
+__device__ inline float* shared_norms() {
+  return reinterpret_cast<float*>(shared_memory() + MatvecPlan::kNormsOffset);
+}
 
-  __device__ float4* at(int tile, int way, int quad, int pair) const {
-    return reinterpret_cast<float4*>(shared_memory() + MatvecPlan::kPartialsOffset) +
-           ((tile * ways + way) * 8 + quad) * n_pairs + pair;
-  }
-
-  // Batch i, of eight rows, is at [4 * i].
-  __device__ float4* of_lane(int tile, int way) const {
-    return at(tile, way, quad_index(), lane_in_quad());
-  }
-  __device__ bool lane_has_rows(int batch) const { return 4 * batch + lane_in_quad() < n_pairs; }
-
-  __device__ float total(int tile, int tile_row, int row) const {
-    const int element = tile_row / 8 * 2 + row % 2;
-    float sum = 0;
+// Puts the rows' 1 / rms in shared memory, if they have yet to be divided by it. Each warp takes
+// kEach rows.
+template <int kEach>
+__device__ inline void share_norms(const MatvecPlan& plan, int warp) {
+  const MatvecInput& input = plan.input;
+  if (input.squares.data == nullptr || warp >= input.n_rows) return;
+  float sums[kEach] = {};
+#pragma unroll 1
+  for (int first = 0; first < input.squares.stride; first += kColumnPadding) {
 #pragma unroll
-    for (int way = 0; way < kStageWarps; ++way) {
-      if (way < ways)
-        sum += reinterpret_cast<float*>(at(tile, way, tile_row % 8, row / 2))[element];
+    for (int i = 0; i < kEach; ++i) {
+      const float* row = input.squares.row(min(warp + i * kStageWarps, input.n_rows - 1));
+      const float4 a = reinterpret_cast<const float4*>(row + first)[lane_index()];
+      const float4 b = reinterpret_cast<const float4*>(row + first)[lane_index() + 32];
+      sums[i] += ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
     }
-    return sum;
+  }
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const float mean_square = fmaf(lanes_sum(sums[i]), plan.inverse_cols, input.eps);
+    if (lane_index() == 0) shared_norms()[warp + i * kStageWarps] = rsqrtf(mean_square);
+  }
+}
+
+// A lane's part of a C fragment: for each of its step's rows, the tile's rows g and g + 8.
+template <int kCount>
+struct alignas(8 * kCount) LaneSums {
+  float2 of_row[kCount] = {};
+
+  __device__ void add(int row, const float2& pair) {
+    of_row[row] = {__fadd_rn(of_row[row].x, pair.x), __fadd_rn(of_row[row].y, pair.y)};
+  }
+  __device__ void add(const float4& fragment) {
+    add(0, {fragment.x, fragment.z});
+    if constexpr (kCount == 2) add(1, {fragment.y, fragment.w});
   }
 };
 
-// Sixteen threads finish a tile for one row. With kLoadsEarly, what a thread needs from global
-// memory for its first output is loaded ahead of the product, so that no latency follows it.
-template <bool kLoadsEarly>
+// LaneSums in shared memory: [way, tile, batch of eight rows, quad, lane with rows].
+template <int kRows>
+struct Partials {
+  static constexpr int kRowsEach = kRows == 1 ? 1 : 2;
+  using Sums = LaneSums<kRowsEach>;
+
+  int round_tiles, n_batches, n_lanes;
+
+  __device__ Partials(const SegmentPlan& part, int n_rows)
+      : round_tiles(part.round_tiles),
+        n_batches(batches_of(kRows, n_rows)),
+        n_lanes(lanes_with_rows(kRows, n_rows)) {}
+
+  __device__ Sums& at(int way, int tile, int batch, int quad, int lane) const {
+    auto* all = reinterpret_cast<Sums*>(shared_memory() + MatvecPlan::kPartialsOffset);
+    return all[(((way * round_tiles + tile) * n_batches + batch) * 8 + quad) * n_lanes + lane];
+  }
+};
+
+// Warps take turns, each at a tile's C fragment; with one row, at those of four tiles. What a warp
+// needs from global memory for its first turn is loaded ahead of the product.
+template <int kRows>
 class Finisher {
  public:
-  // Before the kernel before has ended.
-  __device__ Finisher(const MatvecPlan& plan, const SegmentPlan& part, int first_tile, int end_tile)
-      : plan_(plan), segment_(part.segment), first_tile_(first_tile) {
-    early_ = output_at(threadIdx.x, first_tile);
-    if (early_.tile >= end_tile) early_.tile = segment_.n_tiles();
-    early_vector_ = load_vector(early_);
+  // Before the kernel before has ended. The tiles are those of the first round.
+  __device__ Finisher(const MatvecPlan& plan, const SegmentPlan& part, int first_tile, int n_tiles)
+      : plan_(plan),
+        part_(part),
+        first_tile_(first_tile),
+        first_output_(output_at(warp_index(), first_tile, n_tiles)) {
+    if constexpr (kLoadsEarly) {
+      early_vector_ = load_vector(first_output_);
+    } else if (plan.vector != nullptr && first_output_.n_rows > 0) {
+      prefetch_to_l2(plan.vector + part.segment.first_row + first_output_.tile * kTileRows);
+    }
   }
 
   // After it has ended.
   __device__ void start() {
-    if (!kLoadsEarly) return share_norms();
-    early_residual_ = load_residual(early_);
-    if (has_norm() && warp_index() < plan_.input.n_rows) {
-      early_squares_ = load_squares(warp_index(), 0);
-    }
+    if constexpr (kLoadsEarly) early_residual_ = load_residual(first_output_);
   }
 
-  // Before the barrier that ends a round's products.
-  __device__ void end_products(int round_tile) const {
-    if (kLoadsEarly && round_tile == first_tile_) share_norms();
-  }
-
-  __device__ void finish_round(const Partials& partials, int round_tile, int n_tiles) const {
-    const int count = n_tiles * plan_.input.n_rows * kTileRows;
+  __device__ void finish_round(const Partials<kRows>& partials, int round_tile, int n_tiles) const {
+    const int n_turns = kRows == 1 ? ceil_div(n_tiles, 4) : n_tiles * partials.n_batches;
 #pragma unroll 1
-    for (int i = threadIdx.x; i < count; i += kStageThreads) {
-      const bool is_early = kLoadsEarly && round_tile == first_tile_ && i < kStageThreads;
-      const Output output = is_early ? early_ : output_at(i, round_tile);
-      float product = partials.total(output.tile - round_tile, tile_row(), output.row);
-      if (has_norm()) product *= norms()[output.row];
-      finish(output, product, is_early ? early_vector_ : load_vector(output),
-             is_early ? early_residual_ : load_residual(output));
+    for (int turn = warp_index(); turn < n_turns; turn += kStageWarps) {
+      const Output output = output_at(turn, round_tile, n_tiles);
+      const bool is_early = kLoadsEarly && round_tile == first_tile_ && turn < kStageWarps;
+      const float2 vector = is_early ? early_vector_ : load_vector(output);
+      const Sums residual = is_early ? early_residual_ : load_residual(output);
+      const Sums product = total(partials, output, round_tile);
+#pragma unroll
+      for (int i = 0; i < kRowsEach; ++i) {
+        finish(output.next_row(i), product.of_row[i], vector, residual.of_row[i]);
+      }
     }
   }
 
  private:
+  using Sums = typename Partials<kRows>::Sums;
+  static constexpr bool kLoadsEarly = kRows != 8;  // eight rows leave no registers for it
+  static constexpr int kRowsEach = Partials<kRows>::kRowsEach;
+
   struct Output {
-    int tile, row;
+    int tile, quad, row;
+    int n_rows;  // of the step, from `row` on; none outside the round
+
+    __device__ Output next_row(int i) const { return {tile, quad, row + i, n_rows - i}; }
   };
-  struct Squares {
-    float4 a, b;
-  };
 
-  __device__ static int tile_row() { return static_cast<int>(threadIdx.x % kTileRows); }
-  __device__ static float* norms() {
-    return reinterpret_cast<float*>(shared_memory() + MatvecPlan::kNormsOffset);
-  }
-  __device__ bool has_norm() const { return plan_.input.squares.data != nullptr; }
-
-  __device__ Output output_at(unsigned index, int round_tile) const {
-    const unsigned n_rows = plan_.input.n_rows;
-    return {round_tile + static_cast<int>(index / kTileRows / n_rows),
-            static_cast<int>(index / kTileRows % n_rows)};
-  }
-  __device__ bool is_real(const Output& output) const {
-    return output.tile * kTileRows + tile_row() < segment_.n_rows;
-  }
-  __device__ int col_of(const Output& output) const {
-    return segment_.first_row + output.tile * kTileRows + tile_row();
+  __device__ Output output_at(int turn, int round_tile, int n_tiles) const {
+    const int n_batches = batches_of(kRows, plan_.input.n_rows);
+    const unsigned lane = computed_now(lane_index());  // so that no address is held all along
+    const int tile = round_tile + (kRows == 1 ? 4 * turn + lane % 4 : turn / n_batches);
+    const int row = kRows == 1 ? 0 : turn % n_batches * 8 + lane % 4 * 2;
+    const bool in_round = tile < round_tile + n_tiles;
+    return {tile, static_cast<int>(lane / 4), row, in_round ? plan_.input.n_rows - row : 0};
   }
 
-  __device__ float load_vector(const Output& output) const {
-    return plan_.vector != nullptr && is_real(output) ? plan_.vector[col_of(output)] : 0;
-  }
-  __device__ float load_residual(const Output& output) const {
-    const bool wanted = plan_.epilogue == Epilogue::kAdd && is_real(output);
-    return wanted ? plan_.out.row(output.row)[col_of(output)] : 0;
-  }
-  __device__ Squares load_squares(int row, int first) const {
-    const auto* fours = reinterpret_cast<const float4*>(plan_.input.squares.row(row) + first);
-    return {fours[lane_index()], fours[lane_index() + 32]};
+  // Calls `visit(col, value)` for the tile's rows g and g + 8, where the matrix has them.
+  template <class Visit>
+  __device__ void for_each_col(const Output& output, float2& pair, const Visit& visit) const {
+    const int upper = output.tile * kTileRows + output.quad;
+    const Segment& segment = part_.segment;
+    if (output.n_rows > 0 && upper < segment.n_rows) visit(segment.first_row + upper, pair.x);
+    if (output.n_rows > 0 && upper + 8 < segment.n_rows)
+      visit(segment.first_row + upper + 8, pair.y);
   }
 
-  // Puts each row's 1 / rms in shared memory.
-  __device__ void share_norms() const {
-    if (!has_norm()) return;
-    const int warp = warp_index();
-#pragma unroll 1
-    for (int row = warp; row < plan_.input.n_rows; row += kStageWarps) {
-      float sum = 0;
-#pragma unroll 1
-      for (int first = 0; first < plan_.input.squares.stride; first += kColumnPadding) {
-        const Squares s =
-            kLoadsEarly && row == warp && first == 0 ? early_squares_ : load_squares(row, first);
-        sum += ((s.a.x + s.a.y) + (s.a.z + s.a.w)) + ((s.b.x + s.b.y) + (s.b.z + s.b.w));
-      }
-      sum = lanes_sum(sum);
-      if (lane_index() == 0) norms()[row] = rsqrtf(__fdividef(sum, plan_.cols) + plan_.input.eps);
+  __device__ float2 load_vector(const Output& output) const {
+    float2 pair{};
+    if (plan_.vector == nullptr) return pair;
+    for_each_col(output, pair, [&](int col, float& value) { value = plan_.vector[col]; });
+    return pair;
+  }
+
+  // Its rows are padded with zeros.
+  __device__ Sums load_residual(const Output& output) const {
+    Sums sums;
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      const float* upper = plan_.out.row(output.row + i) + output.tile * kTileRows + output.quad;
+      if (plan_.epilogue == Epilogue::kAdd && i < output.n_rows)
+        sums.of_row[i] = {upper[0], upper[8]};
     }
+    return sums;
   }
 
-  __device__ void finish(const Output& output, float product, float vector, float residual) const {
-    const uint32_t tile_lanes = 0xffffU << (threadIdx.x & 16);
+  __device__ Sums total(const Partials<kRows>& partials, const Output& output,
+                        int round_tile) const {
+    Sums sums;
+    if (output.n_rows <= 0) return sums;
+#pragma unroll
+    for (int way = 0; way < kStageWarps; ++way) {
+      Sums part;
+      if (way < part_.ways)
+        part = partials.at(way, output.tile - round_tile, output.row / 8, output.quad,
+                           output.row % 8 / 2);
+#pragma unroll
+      for (int i = 0; i < kRowsEach; ++i) sums.add(i, part.of_row[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kRowsEach; ++i) {
+      const float factor = plan_.input.squares.data != nullptr ? shared_norms()[output.row + i] : 1;
+      sums.of_row[i] = {__fmul_rn(sums.of_row[i].x, factor), __fmul_rn(sums.of_row[i].y, factor)};
+    }
+    return sums;
+  }
+
+  // The whole warp calls this.
+  __device__ void finish(const Output& output, float2 product, float2 vector,
+                         float2 residual) const {
+    const int row = output.row;
     if (plan_.epilogue == Epilogue::kGate) {
-      const float up = __shfl_xor_sync(tile_lanes, product, 8);
-      if (tile_row() >= 8) return;
-      store(plan_.activations, output.row, 8 * output.tile + tile_row(),
-            activate(plan_.activation, product) * up);
-    } else if (plan_.epilogue == Epilogue::kAdd) {
-      residual += product;
-      if (is_real(output)) {
-        plan_.out.row(output.row)[col_of(output)] = residual;
-        store(plan_.activations, output.row, col_of(output), residual * vector);
-      }
-      const float squares = lanes_sum<kTileRows>(__fmul_rn(residual, residual), tile_lanes);
-      if (tile_row() == 0) plan_.squares.row(output.row)[output.tile] = squares;
-    } else if (is_real(output)) {
-      plan_.out.row(output.row)[col_of(output)] = product + vector;
+      if (output.n_rows <= 0) return;
+      return store(plan_.activations, row, 8 * output.tile + output.quad,
+                   activate(plan_.activation, product.x) * product.y);
     }
+    const float2 added = plan_.epilogue == Epilogue::kAdd ? residual : vector;
+    float2 sum{product.x + added.x, product.y + added.y};
+    for_each_col(output, sum, [&](int col, float value) { plan_.out.row(row)[col] = value; });
+    if (plan_.epilogue != Epilogue::kAdd) return;
+
+    float2 weighted{sum.x * vector.x, sum.y * vector.y};
+    for_each_col(output, weighted,
+                 [&](int col, float value) { store(plan_.activations, row, col, value); });
+    const float squares = quads_sum(fmaf(sum.x, sum.x, __fmul_rn(sum.y, sum.y)));
+    if (output.n_rows > 0 && output.quad == 0) plan_.squares.row(row)[output.tile] = squares;
   }
 
   const MatvecPlan& plan_;
-  const Segment& segment_;
+  const SegmentPlan& part_;
   int first_tile_;
-  Output early_;
-  float early_vector_, early_residual_;
-  Squares early_squares_{};
+  Output first_output_;
+  float2 early_vector_{};
+  Sums early_residual_;
 };
 
 }  // namespace llamarada::cuda

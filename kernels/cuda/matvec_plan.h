@@ -14,21 +14,23 @@ struct SegmentPlan {
   Segment segment;
   int chunk_bytes = 0;
   int first_block = 0, n_blocks = 0;
-  int ways = 0;         // 1, 2, 4 or 8
-  int round_tiles = 0;  // a multiple of the number of teams
+  int least_tiles = 0, n_longer = 0;  // of a block; the first blocks have one more
+  int ways = 0, way_bits = 0;         // 1, 2, 4 or 8; its logarithm
+  int round_tiles = 0;                // a multiple of the number of teams
 };
 
 enum class Epilogue : uint8_t { kStore, kGate, kAdd };
 
 struct MatvecPlan {
   // Shared memory starts with a ring's barriers for each warp, and a float for each row.
-  static constexpr int kMaxRows = 16, kNormsOffset = 512, kPartialsOffset = 640;
+  static constexpr int kMaxRows = 64, kNormsOffset = 512, kPartialsOffset = 768;
 
   SegmentPlan segments[Matrix::kMaxSegments];
-  int cols = 0;
+  float inverse_cols = 0;
   MatvecInput input;
   int rings_offset = 0, ring_bytes = 0;  // after the partial sums; of one warp
   int shared_bytes = 0;
+  int n_prefetched = 0;  // chunks that each warp sends to L2 once its ring is full
 
   Epilogue epilogue{};
   const float* vector = nullptr;  // kStore: the bias, if any. kAdd: the norm's weights
@@ -38,7 +40,17 @@ struct MatvecPlan {
   Activation activation{};        // kGate
 };
 
-// Takes up to kRows rows. Each instance is compiled in a file of its own.
+// The partial sums of a kernel that multiplies `at_once` rows at a time: how many batches of eight
+// rows they have, and how many lanes of a quad have rows in a batch.
+constexpr int batches_of(int at_once, int n_rows) {
+  return at_once <= 8 ? 1 : round_up(n_rows, at_once) / 8;
+}
+constexpr int lanes_with_rows(int at_once, int n_rows) {
+  return at_once == 1 ? 1 : at_once <= 8 ? ceil_div(n_rows, 2) : 4;
+}
+
+// Takes up to kRows rows, or with 16 up to kMaxRows. Each instance is compiled in a file of its
+// own.
 template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan);
 

@@ -59,10 +59,11 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
   for (int i = threadIdx.x; i < row.n_fours; i += kStageThreads) SharedRow::fours()[i] = {};
   __syncthreads();
 
-  const int tile_row = token % kTileRows;
   const Activations shared{reinterpret_cast<std::byte*>(SharedRow::fours()), 0, true};
   for (int chunk = warp_index(); chunk < table.n_chunks; chunk += kStageWarps) {
-    expand_chunk(table, token / kTileRows, chunk, tile_row, tile_row + 1, -tile_row, shared);
+    expand_chunk(table, token / kTileRows, chunk, [&](int tile_row, int col, const auto& weights) {
+      if (tile_row == token % kTileRows) store(shared, 0, col, weights);
+    });
   }
   __syncthreads();
 

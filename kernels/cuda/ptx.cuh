@@ -32,9 +32,14 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-// Keeps the compiler from putting a value's computation off until after the wait.
+// Keeps the compiler from moving what gives a value down past here, or what follows from it up.
 __device__ inline float computed_now(float value) {
   asm volatile("" : "+f"(value));
+  return value;
+}
+
+__device__ inline int computed_now(int value) {
+  asm volatile("" : "+r"(value));
   return value;
 }
 
@@ -44,6 +49,11 @@ __device__ inline void prefetch_to_l2([[maybe_unused]] const void* address,
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 #endif
+}
+
+// The same for the one line at `address`.
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // atomicInc, after this block's earlier writes and before its later reads.
@@ -101,14 +111,15 @@ __device__ inline uint64_t evict_normal_policy() {
 // From sm_90. A whole warp calls this, and one lane makes the copy. That is one arrival, which
 // counts once the bytes have landed.
 __device__ inline void bulk_copy(uint32_t to, const void* from, int bytes, uint32_t barrier,
-                                 uint64_t policy) {
+                                 uint64_t policy, bool wanted) {
   asm volatile(
       "{.reg .pred p;\n"
       "elect.sync _|p, 0xffffffff;\n"
+      "setp.ne.and.b32 p, %5, 0, p;\n"
       "@p mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;\n"
       "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1], %2, [%3], %4;}" ::"r"(to),
-      "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+      "l"(from), "r"(bytes), "r"(barrier), "l"(policy), "r"(wanted ? 1 : 0)
       : "memory");
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/runtime.h"
 #include "kernels/cuda/warp.cuh"
 
 namespace llamarada::cuda {
@@ -10,8 +11,7 @@ namespace llamarada::cuda {
 // pop. A slot may be pushed to again once all its readers have popped it and synchronised.
 class Ring {
  public:
-  static constexpr int kMaxSlots = 8;
-  static constexpr int kBarrierBytes = kMaxSlots * 8;
+  static constexpr int kBarrierBytes = kMaxRingSlots * 8;
 
   // `barriers` is [kBarrierBytes] and `slots` is [capacity], in shared memory.
   __device__ Ring(std::byte* barriers, std::byte* slots, int capacity, int slot_bytes,
@@ -19,31 +19,32 @@ class Ring {
       : barriers_(shared_address(barriers)),
         slots_(slots),
         slot_bytes_(slot_bytes),
-        n_slots_(min(capacity / slot_bytes, kMaxSlots)),
+        n_slots_(min(capacity / slot_bytes, kMaxRingSlots)),
         policy_(policy) {}
 
   // The pushing warp calls this first.
   __device__ void init() const {
-    if (lane_index() < kMaxSlots) barrier_init(barriers_ + 8 * lane_index(), kArrivals);
+    if (lane_index() < kMaxRingSlots) barrier_init(barriers_ + 8 * lane_index(), kArrivals);
     fence_before_bulk_copies();
     __syncwarp();
   }
 
   __device__ int n_slots() const { return n_slots_; }
 
-  __device__ void push(const std::byte* from) {
+  __device__ void push(const std::byte* from, bool wanted = true) {
     const uint32_t to = shared_address(slots_) + tail_ * slot_bytes_;
     const uint32_t barrier = barriers_ + 8 * tail_;
 #if __CUDA_ARCH__ >= 900
-    bulk_copy(to, from, slot_bytes_, barrier, policy_);
+    bulk_copy(to, from, slot_bytes_, barrier, policy_, wanted);
 #else
 #pragma unroll 1
-    for (int at = 16 * lane_index(); at < slot_bytes_; at += 16 * 32) {
+    for (int at = 16 * lane_index(); wanted && at < slot_bytes_; at += 16 * 32) {
       async_copy_16(to + at, from + at);
     }
-    arrive_after_async_copies(barrier);
+    if (wanted) arrive_after_async_copies(barrier);
 #endif
-    if (++tail_ == n_slots_) tail_ = 0;
+    tail_ += wanted ? 1 : 0;
+    if (tail_ == n_slots_) tail_ = 0;
   }
 
   // Waits for the oldest piece.
@@ -59,6 +60,16 @@ class Ring {
       head_ = 0;
       parity_ ^= 1;
     }
+  }
+
+  // Pieces can be read again for as long as nothing is pushed into their slots.
+  struct Mark {
+    int head, parity;
+  };
+  __device__ Mark mark() const { return {head_, parity_}; }
+  __device__ void rewind(const Mark& mark) {
+    head_ = mark.head;
+    parity_ = mark.parity;
   }
 
  private:

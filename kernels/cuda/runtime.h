@@ -46,6 +46,7 @@ PinnedArray<T> pinned_array(int64_t count) {
 // beside stage n, and each block of stage n + 2 lands where one of stage n has left. With smaller
 // blocks, two of one stage could land on one SM.
 constexpr int kStageWarps = 8, kStageThreads = kStageWarps * 32;
+constexpr int kMaxRingSlots = 8;  // see ring.cuh
 
 // Where and how kernels are launched.
 struct Gpu {

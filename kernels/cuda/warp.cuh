@@ -20,17 +20,17 @@ __device__ inline int warp_index() {
 
 // Combines each aligned run of kLanes lanes; all of them get the result.
 template <int kLanes = 32, class T, class Combine>
-__device__ inline T lanes_reduce(T value, Combine combine, uint32_t lanes = kAllLanes) {
+__device__ inline T lanes_reduce(T value, Combine combine) {
 #pragma unroll
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-    value = combine(value, __shfl_xor_sync(lanes, value, distance));
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
   return value;
 }
 
 template <int kLanes = 32>
-__device__ inline float lanes_sum(float value, uint32_t lanes = kAllLanes) {
-  return lanes_reduce<kLanes>(value, [](float a, float b) { return a + b; }, lanes);
+__device__ inline float lanes_sum(float value) {
+  return lanes_reduce<kLanes>(value, [](float a, float b) { return a + b; });
 }
 
 template <int kLanes = 32>

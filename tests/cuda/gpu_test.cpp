@@ -15,6 +15,10 @@ void GpuTest::SetUp() {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   stream_ = cuda::make_stream();
   gpu = cuda::current_gpu(stream_.get());
+  // To try the kernels as a GPU with less shared memory runs them.
+  if (const char* kilobytes = std::getenv("LLAMARADA_TEST_SHARED_KB")) {
+    gpu.max_shared = gpu.stage_shared = std::stoi(kilobytes) << 10;
+  }
 }
 
 cuda::Activations GpuTest::activations(const Values& values, int cols, bool float32) {

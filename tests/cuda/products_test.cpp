@@ -117,6 +117,43 @@ TEST_F(GpuProducts, MatvecRowsDoNotDependOnEachOther) {
   }
 }
 
+// A block's tiles take several rounds here, and its warps several columns.
+TEST_F(GpuProducts, FusedRowsDoNotDependOnEachOther) {
+  constexpr int kDim = 2304, kHidden = 17000, kRows = 64;
+  const cuda::Matrix& gate_up =
+      matrix({random_tensor(kQ4_K, kHidden, kDim, 1), random_tensor(kQ4_K, kHidden, kDim, 2)},
+             MatrixRole::kGateUp);
+  const cuda::Matrix& wide = matrix({random_tensor(kQ6_K, kHidden, 256, 3)});
+  const cuda::Matrix& narrow = matrix({random_tensor(kBF16, kDim, 1000, 4)});
+  const Values x = random_floats(kRows * 1000, 5), start = random_floats(kRows * kHidden, 6);
+  const Values weights = random_floats(kHidden, 7);
+
+  // The wide residual, and the hidden values that follow from the narrow one.
+  const auto run = [&](int n_rows) {
+    const auto add = [&](const cuda::Matrix& packed) {
+      const int dim = packed.n_rows();
+      const cuda::Residual residual{floats({start.begin(), start.begin() + n_rows * dim}, dim),
+                                    vector(weights), unwritten(n_rows, dim, false),
+                                    unwritten(n_rows, ceil_div(dim, cuda::kTileRows))};
+      const Values own(x.begin(), x.begin() + n_rows * packed.cols);
+      matvec_add(gpu, packed, {.x = activations(own, packed.cols, false), .n_rows = n_rows},
+                 residual);
+      return residual;
+    };
+    const cuda::Residual many_tiles = add(wide), residual = add(narrow);
+    const cuda::Activations hidden = unwritten(n_rows, kHidden, true);
+    matvec_gate(gpu, gate_up, {residual.weighted, n_rows, residual.squares, kEps},
+                Activation::kSilu, hidden);
+    return std::pair{read(many_tiles.values, n_rows, kHidden), read(hidden, n_rows, kHidden)};
+  };
+  const auto [sums, hidden] = run(kRows);
+  for (const int count : {1, 3, 8, 13, 40}) {
+    const auto [own_sums, own_hidden] = run(count);
+    EXPECT_TRUE(is_identical(own_sums, std::span(sums).first(count * kHidden))) << count;
+    EXPECT_TRUE(is_identical(own_hidden, std::span(hidden).first(count * kHidden))) << count;
+  }
+}
+
 TEST_F(GpuProducts, OneLaunchTakesMixedTypesAndABias) {
   const OwnedTensor q = random_tensor(kQ4_K, 1000, 512, 1), k = random_tensor(kBF16, 24, 512, 2),
                     v = random_tensor(kQ6_K, 24, 512, 3);
