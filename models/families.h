@@ -21,7 +21,8 @@ enum class WindowedLayers : uint8_t {
 // follows from others.
 struct ConfigDefaults {
   int n_heads = 0, n_kv_heads = 0, head_dim = 0, vocab_size = 0, max_context = 0, window = 0;
-  int query_scalar = 0;  // scores are divided by its root; 0: the family has no such setting
+  int original_context = 0;  // before RoPE scaling
+  int query_scalar = 0;      // scores are divided by its root; 0: the family has no such setting
   double norm_eps = 1e-6, rope_theta = 1e4;
   bool tied_head = false;
 };

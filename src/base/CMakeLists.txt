@@ -1,2 +1,3 @@
 find_package(fmt REQUIRED)
-llamarada_library(base DIRS src/base LINK Threads::Threads)
+find_library(UTF8PROC_ARCHIVE libutf8proc.a REQUIRED)
+llamarada_library(base DIRS src/base LINK Threads::Threads ${UTF8PROC_ARCHIVE})

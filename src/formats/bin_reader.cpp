@@ -4,6 +4,7 @@
 
 #include "src/base/error.h"
 #include "src/formats/model_file.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/reading.h"
 
 namespace llamarada {
@@ -105,12 +106,7 @@ void add_tensors(const MappedFile& file, const Header& header, ModelFile& model)
                            header.group_size, header.sizes.dim));
   }
   Layout layout = lay_out(header, model.config());
-  require_size(file, layout.bytes);
-  if (std::cmp_greater(file.bytes().size(), layout.bytes)) {
-    model.refuse(
-        formatted("it has {} bytes, and its header accounts for {}; export the model again",
-                  file.bytes().size(), layout.bytes));
-  }
+  require_exact_size(file, layout.bytes);
   for (auto& [name, tensor, offset] : layout.tensors) {
     tensor.data = file.bytes().data() + offset;
     if (tensor.type == WeightType::kInt8) {
@@ -154,8 +150,9 @@ ModelFile read_bin(std::shared_ptr<const MappedFile> file) {
 
   // llama2.c names a custom vocabulary by its size, and looks in the working folder by default.
   std::filesystem::path& tokenizer = model.checkpoint.tokenizer;
-  tokenizer = find_tokenizer(file->path().parent_path(),
-                             {formatted("tok{}.bin", config.vocab_size), "tokenizer.bin"});
+  tokenizer = first_file_in(file->path().parent_path(),
+                            {formatted("tok{}.bin", config.vocab_size), "tokenizer.bin",
+                             "tokenizer.json", "tokenizer.model"});
   if (tokenizer.empty() && std::filesystem::exists("tokenizer.bin")) tokenizer = "tokenizer.bin";
   model.checkpoint.memory.push_back(std::move(file));
   return model;

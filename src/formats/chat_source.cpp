@@ -7,14 +7,16 @@
 #include "src/base/file.h"
 #include "src/base/plain_text.h"
 #include "src/formats/gguf_file.h"
-#include "src/text/jinja/template.h"
+#include "src/formats/model_folder.h"
+#include "src/formats/reading.h"
+#include "src/formats/tokenizer_settings.h"
+#include "src/text/jinja/limits.h"
 #include "src/text/tokenizer.h"
 
 namespace llamarada {
 namespace {
 
 namespace fs = std::filesystem;
-using jinja::Value;
 
 constexpr std::string_view kLlama2Template = R"(
 {%- set ns = namespace(system='') %}
@@ -46,51 +48,43 @@ constexpr std::string_view kLlama3Template = R"(
 constexpr std::string_view kNoTools = "{{ raise_exception('this chat format has no tools') }}";
 
 std::string read_template(const fs::path& path) {
-  std::string text = plain_text(MappedFile(path).text(), path.string());
+  const MappedFile file(path);
+  refuse_stand_in(file);
+  limit_size(file, jinja::kMaxSourceBytes >> 20, "a chat template");
+  std::string text = plain_text(file.text(), path.string());
   if (text.empty()) fail("{} is empty; give a Jinja chat template", path.string());
   return text;
 }
 
-Value member(const Value& object, std::string_view name) {
-  const Value* found = object.is_dict() ? object.dict().find_name(name) : nullptr;
-  return found ? *found : Value();
-}
-
-std::string string_or_empty(const Value& value) {
-  return std::string(value.is_string() ? value.bytes() : "");
-}
-
-void read_tokenizer_config(const fs::path& path, ChatTemplateSource& source) {
-  const Value config = jinja::parse_json(MappedFile(path).text(), path.string());
+void read_settings(const TokenizerSettings& settings, ChatTemplateSource& source) {
   for (const std::string kind : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    const std::string name = kind + "_token";
-    const Value token = member(config, name);
-    if (token.is_defined()) source.special_tokens.erase(name);
-    const std::string text = string_or_empty(token.is_dict() ? member(token, "content") : token);
-    if (!text.empty()) source.special_tokens[name] = text;
+    const std::string role = kind + "_token";
+    const std::optional<std::string> text = settings.special_token(role);
+    if (text) source.special_tokens[role] = *text;
+    if (text == "") source.special_tokens.erase(role);
   }
 
-  source.origin = "the chat template in " + path.string();
-  const Value templates = member(config, "chat_template");
-  source.text = string_or_empty(templates);
-  if (!templates.is_list()) return;
-  for (const Value& entry : templates.list()) {
-    const std::string name = string_or_empty(member(entry, "name"));
-    if (name == "default") source.text = string_or_empty(member(entry, "template"));
-    if (name == "tool_use") source.text_with_tools = string_or_empty(member(entry, "template"));
+  const JsonView templates = settings.config()["chat_template"];
+  source.origin = "the chat template in " + templates.source();
+  if (templates.is_text()) {
+    source.text = templates.text();
+    return;
+  }
+  for (const JsonView& entry : templates.items()) {
+    if (entry["name"].text() == "default") source.text = entry["template"].text();
+    if (entry["name"].text() == "tool_use") source.text_with_tools = entry["template"].text();
   }
 }
 
 // As in transformers, template files replace all of tokenizer_config.json's templates.
 void read_folder(const fs::path& folder, ChatTemplateSource& source) {
-  const fs::path config = folder / "tokenizer_config.json";
-  const fs::path plain = folder / "chat_template.jinja";
-  const fs::path with_tools = folder / "additional_chat_templates" / "tool_use.jinja";
-  if (fs::exists(config)) read_tokenizer_config(config, source);
-  if (!fs::exists(plain)) return;
-  source.origin = plain.string();
-  source.text = read_template(plain);
-  source.text_with_tools = fs::exists(with_tools) ? read_template(with_tools) : "";
+  read_settings(TokenizerSettings(folder), source);
+  const auto plain = file_in(folder, "chat_template.jinja");
+  if (!plain) return;
+  source.origin = plain->string();
+  source.text = read_template(*plain);
+  const auto with_tools = file_in(folder, "additional_chat_templates/tool_use.jinja");
+  source.text_with_tools = with_tools ? read_template(*with_tools) : "";
 }
 
 void read_gguf(const GgufFile& file, ChatTemplateSource& source) {

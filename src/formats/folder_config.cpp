@@ -208,8 +208,9 @@ void read_scaling(Settings& own, int max_context, RopeSettings& rope) {
   } else if (type == "yarn") {
     rope.scaling = RopeScaling::kYarn;
     rope.factor = own.take("factor").number_or(stretch);
-    rope.slow_turns = own.take("beta_slow").number_or(rope.slow_turns);
-    rope.fast_turns = own.take("beta_fast").number_or(kYarnFastTurns);
+    const JsonView slow = own.take("beta_slow"), fast = own.take("beta_fast");
+    if (slow.is_set()) rope.slow_turns = slow.number();
+    rope.fast_turns = fast.is_set() ? fast.number() : kYarnFastTurns;
     rope.whole_pairs = own.take("truncate").flag_or(true);
     const JsonView over = own.take("mscale"), under = own.take("mscale_all_dim");
     if (over.is_set() && under.is_set()) {
@@ -239,13 +240,13 @@ RopeSettings read_rope(const JsonView& parameters, double theta, Settings& outer
     model.refuse(formatted("a {} of {} is not supported for {}; use another model", kShare, share,
                            model.family->name));
   }
-  rope.n_pairs =
-      model.checked_size("RoPE width", static_cast<int>(config.head_dim * share), config.head_dim) /
-      2;
+  rope.n_pairs = model.checked_rope_pairs(static_cast<int>(config.head_dim * share));
 
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  const int usual = model.family->defaults.original_context;
   rope.original_context = model.checked_size(
-      "original context", outer.size(kOriginal, own.size(kOriginal, config.max_context)),
+      "original context",
+      outer.size(kOriginal, own.size(kOriginal, usual != 0 ? usual : config.max_context)),
       kMaxPositions);
   read_scaling(own, config.max_context, rope);
   own.refuse_the_rest();

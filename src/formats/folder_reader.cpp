@@ -1,9 +1,12 @@
 // A model in a Hugging Face folder: config.json, safetensors, and generation_config.json.
 #include <algorithm>
+#include <cctype>
+#include <climits>
 #include <set>
 
 #include "src/base/error.h"
 #include "src/formats/folder_config.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/safetensors.h"
 
 namespace llamarada {
@@ -12,15 +15,14 @@ namespace fs = std::filesystem;
 
 // File names, in the order of preference that transformers has.
 std::set<std::string> weight_files(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {"model.safetensors"};
-  const fs::path index = folder / "model.safetensors.index.json";
-  if (!fs::exists(index)) return {};
-  const JsonView places = JsonView::read(index)["weight_map"];
+  if (file_in(folder, "model.safetensors")) return {"model.safetensors"};
+  const JsonView places = JsonView::read_in(folder, "model.safetensors.index.json")["weight_map"];
   std::set<std::string> names;
   for (const std::string_view tensor : places.keys()) {
     const std::string_view name = places[tensor].text();
-    const auto is_unfit = [](unsigned char c) { return c == '/' || c < ' '; };
-    if (std::ranges::any_of(name, is_unfit) || !name.ends_with(".safetensors")) {
+    const auto is_unfit = [](unsigned char c) { return c == '/' || std::iscntrl(c); };
+    if (name.size() > NAME_MAX || std::ranges::any_of(name, is_unfit) ||
+        !name.ends_with(".safetensors")) {
       places[tensor].refuse(
           "which is not a safetensors file in the folder; download the model again");
     }
@@ -47,7 +49,6 @@ void add_tensors(const fs::path& path, bool is_multimodal, ModelFile& model) {
     if (name.ends_with(".rotary_emb.inv_freq")) return {};
     return is_multimodal ? text_model_name(name) : std::string(name);
   };
-  if (!fs::exists(path)) fail("{} is missing; download the whole model again", path.string());
   const auto file = std::make_shared<const MappedFile>(path);
   model.checkpoint.memory.push_back(file);
   for (const auto& [name, tensor] : read_safetensors(*file, rename)) model.add_tensor(name, tensor);
@@ -86,11 +87,11 @@ ModelFile read_folder(const fs::path& folder, const fs::path& chosen) {
   ModelFile model;
   model.checkpoint.format = CheckpointFormat::kFolder;
   model.checkpoint.path = folder;
-  if (!fs::exists(folder / "config.json")) {
+  const JsonView config = JsonView::read_in(folder, "config.json");
+  if (!config) {
     model.refuse(
         "it has no config.json; name a Hugging Face model's folder, or a GGUF or .bin file");
   }
-  const JsonView config = JsonView::read(folder / "config.json");
   read_folder_config(config, model);
 
   std::set<std::string> names = weight_files(folder);
@@ -100,13 +101,15 @@ ModelFile read_folder(const fs::path& folder, const fs::path& chosen) {
         "it has no model.safetensors or model.safetensors.index.json; download the "
         "weights as safetensors");
   }
-  for (const std::string& name : names)
+  for (const std::string& name : names) {
+    if (name != chosen.filename() && !file_in(folder, name)) {
+      fail("{} is missing; download the whole model again", (folder / name).string());
+    }
     add_tensors(folder / name, config["text_config"].is_set(), model);
-
-  if (const fs::path generation = folder / "generation_config.json"; fs::exists(generation)) {
-    read_generation_config(JsonView::read(generation), model);
   }
-  model.checkpoint.tokenizer = find_tokenizer(folder, {});
+
+  read_generation_config(JsonView::read_in(folder, "generation_config.json"), model);
+  model.checkpoint.tokenizer = first_file_in(folder, {"tokenizer.json", "tokenizer.model"});
   return model;
 }
 

@@ -27,7 +27,9 @@ constexpr std::string_view kTensorTypes[] = {
 };
 // clang-format on
 
-constexpr uint64_t kMaxEntries = 1 << 16;  // of metadata, and of tensors
+constexpr uint64_t kMaxEntries = 1 << 16;   // of metadata, and of tensors
+constexpr uint64_t kMaxElements = 1 << 24;  // of an array that is read
+constexpr int kMaxArrayDepth = 64;
 constexpr uint32_t kMaxRank = 4;
 constexpr int64_t kUsualAlignment = 32, kMaxAlignment = 1 << 30;
 
@@ -56,6 +58,28 @@ class Cursor {
     const auto size = read<uint64_t>();
     skip(size);
     return file_.text().substr(position_ - size, size);
+  }
+
+  // Passes over `count` values of the key. Arrays may hold arrays.
+  void skip_values(std::string_view key, uint32_t type, uint64_t count, int depth = 1) {
+    if (type >= std::size(kValueBytes)) {
+      fail("{}: {} has values of type {}, which is not supported; convert the model again",
+           file_.path().string(), in_quotes(key), type);
+    }
+    if (depth > kMaxArrayDepth) {
+      fail("{}: {} nests arrays past the limit of {} levels; convert the model again",
+           file_.path().string(), in_quotes(key), kMaxArrayDepth);
+    }
+    if (type == kString) {
+      for (; count > 0; --count) read_text();
+    } else if (type == kArray) {
+      for (; count > 0; --count) {
+        const auto inner_type = read<uint32_t>();
+        skip_values(key, inner_type, read<uint64_t>(), depth + 1);
+      }
+    } else {
+      skip(count, kValueBytes[type]);
+    }
   }
 
  private:
@@ -134,14 +158,7 @@ GgufFile::GgufFile(std::filesystem::path path) : file_(std::move(path)) {
       value.count = cursor.read<uint64_t>();
     }
     value.offset = cursor.position();
-    if (value.type == kString) {
-      for (uint64_t n = 0; n < value.count; ++n) cursor.read_text();
-    } else if (value.type == kArray || value.type >= std::size(kValueBytes)) {
-      fail("{}: {} has values of type {}, which is not supported; convert the model again", name,
-           in_quotes(key), value.type);
-    } else {
-      cursor.skip(value.count, kValueBytes[value.type]);
-    }
+    cursor.skip_values(key, value.type, value.count);
     if (!values_.emplace(key, value).second) {
       fail("{} has the key {} twice; convert the model again", name, in_quotes(key));
     }
@@ -163,8 +180,14 @@ GgufFile::GgufFile(std::filesystem::path path) : file_(std::move(path)) {
   }
 
   const int64_t alignment = integer("general.alignment").value_or(kUsualAlignment);
-  if (alignment < 1 || alignment > kMaxAlignment) {
-    fail("{}: general.alignment is {}; convert the model again", name, alignment);
+  if (alignment < 1 || alignment > kMaxAlignment || alignment % 8 != 0) {
+    fail("{}: general.alignment is {}, and must be a multiple of 8; convert the model again", name,
+         alignment);
+  }
+  for (const TensorEntry& entry : tensors_) {
+    if (entry.offset % alignment == 0) continue;
+    fail("{}: tensor {} does not start at a multiple of {} bytes; download the file again", name,
+         in_quotes(entry.name), alignment);
   }
   data_start_ = round_up<uint64_t>(cursor.position(), alignment);
 }
@@ -181,6 +204,10 @@ std::vector<Element> GgufFile::elements(std::string_view key) const {
   const auto found = values_.find(key);
   if (found == values_.end()) return {};
   const Value& value = found->second;
+  if (value.count > kMaxElements) {
+    fail("{}: {} has {} values, and the limit is {}; use another model", path().string(),
+         in_quotes(key), value.count, kMaxElements);
+  }
   std::vector<Element> result;
   Cursor cursor(file_, value.offset);
   for (uint64_t i = 0; i < value.count; ++i) {
@@ -213,7 +240,11 @@ std::optional<double> GgufFile::number(std::string_view key) const { return sing
 
 std::optional<bool> GgufFile::flag(std::string_view key) const {
   const std::optional<int64_t> value = integer(key);
-  return value ? std::optional(*value != 0) : std::nullopt;
+  if (value && *value != 0 && *value != 1) {
+    fail("{}: {} should be true or false; convert the model again", path().string(),
+         in_quotes(key));
+  }
+  return value ? std::optional(*value == 1) : std::nullopt;
 }
 
 std::optional<std::string_view> GgufFile::text(std::string_view key) const {

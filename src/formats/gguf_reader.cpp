@@ -6,6 +6,7 @@
 #include "src/base/error.h"
 #include "src/formats/gguf_file.h"
 #include "src/formats/model_file.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/reading.h"
 #include "src/formats/tokenizer.h"
 
@@ -35,7 +36,9 @@ Parts open_parts(const fs::path& path) {
   Parts parts;
   for (int64_t index = 0; index < count; ++index) {
     const std::string name = stem + ending(index);
-    if (!fs::exists(name)) fail("{} is missing; put all {} parts in one folder", name, count);
+    if (index != named_index && !file_in(path.parent_path(), fs::path(name).filename())) {
+      fail("{} is missing; put all {} parts in one folder", name, count);
+    }
     parts.push_back(index == named_index ? named : std::make_shared<const GgufFile>(name));
     if (parts.back()->integer("split.no") != index ||
         parts.back()->integer("split.count") != count) {
@@ -165,7 +168,7 @@ RopeSettings read_rope(Settings& settings, ModelFile& model) {
   const Config& config = model.config();
   RopeSettings rope;
   const int64_t turned = settings.integer("rope.dimension_count").value_or(config.head_dim);
-  rope.n_pairs = model.checked_size("RoPE width", turned, config.head_dim) / 2;
+  rope.n_pairs = model.checked_rope_pairs(turned);
   rope.theta = settings.number("rope.freq_base").value_or(model.family->defaults.rope_theta);
   rope.original_context = model.checked_size(
       "original context",

@@ -6,6 +6,8 @@
 
 #include "src/base/error.h"
 #include "src/base/json_nesting.h"
+#include "src/base/plain_text.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/reading.h"
 
 namespace llamarada {
@@ -13,6 +15,8 @@ namespace {
 
 constexpr size_t kMaxBytes = 16 << 20;
 constexpr int kMaxDepth = 64;
+// Every view holds its field's name, so a long key must not be copied into each item below it.
+constexpr size_t kLongestField = 128;
 
 }  // namespace
 
@@ -30,6 +34,7 @@ JsonView JsonView::parse(std::string_view text, const std::filesystem::path& sou
   try {
     view.document_ = std::make_shared<Document>(source.string(), nlohmann::json::parse(text));
   } catch (const nlohmann::json::exception& error) {
+    refuse_wide_text(text.substr(0, 4), source.string());
     // Leaves out the library's error code, and its quotation of the input.
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find(' ') + 1);
@@ -48,6 +53,11 @@ JsonView JsonView::read(const std::filesystem::path& file) {
   return parse(mapped.text(), file);
 }
 
+JsonView JsonView::read_in(const std::filesystem::path& folder, std::string_view name) {
+  const auto file = file_in(folder, name);
+  return file ? read(*file) : JsonView();
+}
+
 JsonView::operator bool() const { return is_written() && !value_->is_null(); }
 
 bool JsonView::is_set() const {
@@ -58,13 +68,15 @@ bool JsonView::is_set() const {
 
 bool JsonView::is_text() const { return *this && value_->is_string(); }
 
+std::string JsonView::source() const { return document_ ? document_->source : "JSON"; }
+
 JsonView JsonView::operator[](std::string_view key) const {
   const nlohmann::json* member = nullptr;
   if (*this) {
     expect(value_->is_object(), "an object");
     if (const auto found = value_->find(key); found != value_->end()) member = &*found;
   }
-  return at(member, field_.empty() ? std::string(key) : field_ + "." + std::string(key));
+  return at(member, formatted("{}{}{}", field_, field_.empty() ? "" : ".", key));
 }
 
 std::vector<std::string_view> JsonView::keys() const {
@@ -113,15 +125,15 @@ std::string_view JsonView::text() const {
 void JsonView::refuse(std::string_view complaint) const {
   constexpr size_t kLongest = 100;
   const std::string value = is_written() ? value_->dump(-1, ' ', /*ensure_ascii=*/true) : "missing";
-  fail("{}: {} is {}{}, {}", document_ ? document_->source : "JSON", in_quotes(field_),
-       value.substr(0, kLongest), value.size() > kLongest ? "..." : "", complaint);
+  fail("{}: {} is {}{}, {}", source(), in_quotes(field_), value.substr(0, kLongest),
+       value.size() > kLongest ? "..." : "", complaint);
 }
 
-JsonView JsonView::at(const nlohmann::json* value, std::string field) const {
+JsonView JsonView::at(const nlohmann::json* value, std::string_view field) const {
   JsonView view;
   view.document_ = document_;
   view.value_ = value;
-  view.field_ = std::move(field);
+  view.field_ = field.substr(0, kLongestField);
   return view;
 }
 

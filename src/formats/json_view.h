@@ -19,11 +19,14 @@ class JsonView {
   // The document must be an object, of at most 16 MiB and 64 levels.
   static JsonView parse(std::string_view text, const std::filesystem::path& source);
   static JsonView read(const std::filesystem::path& file);
+  // Nothing if a model's folder has no such file.
+  static JsonView read_in(const std::filesystem::path& folder, std::string_view name);
 
   explicit operator bool() const;                        // present, and not null
   bool is_written() const { return value_ != nullptr; }  // present, though perhaps null
   bool is_set() const;                                   // and not false, zero or empty either
   bool is_text() const;
+  std::string source() const;  // the file, for messages
 
   // Each fails on a value of another kind. Where there is none, the first three give nothing.
   JsonView operator[](std::string_view key) const;
@@ -44,7 +47,7 @@ class JsonView {
  private:
   struct Document;
 
-  JsonView at(const nlohmann::json* value, std::string field) const;
+  JsonView at(const nlohmann::json* value, std::string_view field) const;
   void expect(bool is_right, std::string_view kind) const;
 
   std::shared_ptr<const Document> document_;

@@ -41,6 +41,13 @@ int ModelFile::checked_size(std::string_view what, int64_t size, int64_t limit) 
   return static_cast<int>(size);
 }
 
+int ModelFile::checked_rope_pairs(int64_t width) {
+  if (checked_size("RoPE width", width, config().head_dim) % 2 != 0) {
+    refuse(formatted("the RoPE width is {}, and must be even; use another model", width));
+  }
+  return static_cast<int>(width / 2);
+}
+
 void ModelFile::set_shape(const StatedShape& shape) {
   Config& c = config();
   c.dim = checked_size("model's width", shape.dim, kMaxWidth);
@@ -113,15 +120,6 @@ void ModelFile::add_end_token(int64_t id) {
   if (id < 0 || id >= config().vocab_size) return;
   const auto place = std::ranges::lower_bound(ends, id);
   if (place == ends.end() || *place != id) ends.insert(place, static_cast<Token>(id));
-}
-
-std::filesystem::path find_tokenizer(const std::filesystem::path& folder,
-                                     std::vector<std::string> names) {
-  names.insert(names.end(), {"tokenizer.json", "tokenizer.model"});
-  for (const std::string& name : names) {
-    if (std::filesystem::exists(folder / name)) return folder / name;
-  }
-  return {};
 }
 
 }  // namespace llamarada

@@ -42,6 +42,7 @@ struct ModelFile {
   // product of them from overflowing, and starts a config with the family's features.
   void set_shape(const StatedShape& shape);
   int checked_size(std::string_view what, int64_t size, int64_t limit) const;
+  int checked_rope_pairs(int64_t width);  // from how many of a head's values turn
   // Of the layers for which `is_windowed(layer)` holds. 0 is no window.
   void set_window(int64_t window, const std::function<bool(int)>& is_windowed);
 
@@ -58,10 +59,6 @@ ModelFile read_bin(std::shared_ptr<const MappedFile> file);
 ModelFile read_gguf(const std::filesystem::path& path);
 // `chosen` is a safetensors file in the folder that the user named, or empty.
 ModelFile read_folder(const std::filesystem::path& folder, const std::filesystem::path& chosen);
-
-// The first of `names` that is in `folder`, or else one of Hugging Face's tokenizer files, or none.
-std::filesystem::path find_tokenizer(const std::filesystem::path& folder,
-                                     std::vector<std::string> names);
 
 // Takes every tensor, and fails on one that is missing, misshapen or left over.
 StoredWeights take_weights(ModelFile& file);

@@ -29,6 +29,19 @@ void require_size(const MappedFile& file, uint64_t needed) {
        file.bytes().size(), needed);
 }
 
+void require_exact_size(const MappedFile& file, uint64_t needed) {
+  require_size(file, needed);
+  if (file.bytes().size() == needed) return;
+  fail("{} has {} bytes, and its header accounts for {}; download it again", file.path().string(),
+       file.bytes().size(), needed);
+}
+
+void limit_size(const MappedFile& file, size_t most_mib, std::string_view what) {
+  if (file.bytes().size() <= most_mib << 20) return;
+  fail("{} is larger than {} MiB, the limit for {}; check that it is the right file",
+       file.path().string(), most_mib, what);
+}
+
 Tensor checked_tensor(const MappedFile& file, std::string_view name, WeightType type,
                       std::span<const uint64_t> shape) {
   constexpr uint64_t kLongestSide = uint64_t{1} << 28;

@@ -32,6 +32,10 @@ void refuse_stand_in(const MappedFile& file);
 
 // Fails with both sizes unless the file has `needed` bytes or more.
 void require_size(const MappedFile& file, uint64_t needed);
+void require_exact_size(const MappedFile& file, uint64_t needed);  // and no more
+
+// Fails before any of a file is read if it is too large for `what`, such as "a tokenizer".
+void limit_size(const MappedFile& file, size_t most_mib, std::string_view what);
 
 // The tensor of a vector or a matrix, with no data yet. `shape` is outermost first. Fails unless
 // its rows are whole blocks and its size is far from overflowing.

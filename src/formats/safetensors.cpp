@@ -21,6 +21,8 @@ WeightType type_of(const JsonView& dtype) {
 // From the start of the data.
 struct ByteRange {
   int64_t begin, end;
+
+  auto operator<=>(const ByteRange&) const = default;
 };
 
 ByteRange range_of(const JsonView& offsets) {
@@ -29,6 +31,26 @@ ByteRange range_of(const JsonView& offsets) {
     offsets.refuse("which is no range of bytes; download the file again");
   }
   return {ends[0].integer(), ends[1].integer()};
+}
+
+// The format has the tensors fill the rest of the file, so that it can hide nothing else.
+void require_tiling(const MappedFile& file, uint64_t data_start, const JsonView& header,
+                    const std::vector<std::string_view>& names) {
+  std::vector<std::pair<ByteRange, std::string_view>> ranges;
+  ranges.reserve(names.size());
+  for (const std::string_view name : names) {
+    ranges.emplace_back(range_of(header[name]["data_offsets"]), name);
+  }
+  std::ranges::sort(ranges);
+  const int64_t data_bytes = ranges.empty() ? 0 : ranges.back().first.end;
+  require_exact_size(file, data_start + data_bytes);
+  int64_t end = 0;
+  for (const auto& [range, name] : ranges) {
+    if (range.begin != std::exchange(end, range.end)) {
+      fail("{}: tensor {} overlaps another, or follows a gap; download it again",
+           file.path().string(), in_quotes(name));
+    }
+  }
 }
 
 }  // namespace
@@ -50,12 +72,7 @@ std::vector<std::pair<std::string, Tensor>> read_safetensors(const MappedFile& f
   const JsonView header = JsonView::parse(file.text().substr(kHeaderAt, header_bytes), file.path());
   std::vector<std::string_view> names = header.keys();
   std::erase(names, "__metadata__");
-
-  int64_t data_bytes = 0;
-  for (const std::string_view name : names) {
-    data_bytes = std::max(data_bytes, range_of(header[name]["data_offsets"]).end);
-  }
-  require_size(file, data_start + data_bytes);
+  require_tiling(file, data_start, header, names);
 
   std::vector<std::pair<std::string, Tensor>> tensors;
   for (const std::string_view name : names) {

@@ -5,7 +5,9 @@
 
 #include "src/base/error.h"
 #include "src/base/file.h"
+#include "src/base/plain_text.h"
 #include "src/formats/gguf_file.h"
+#include "src/formats/model_folder.h"
 #include "src/formats/reading.h"
 #include "src/formats/tokenizer_parts.h"
 
@@ -17,6 +19,21 @@ namespace {
 constexpr std::array<std::string_view, 9> kEndNames = {
     "</s>",       "<eos>",      "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
     "<|eom_id|>", "<|im_end|>", "<|end|>",       "<end_of_turn>"};
+
+constexpr size_t kMaxFileMib = 128;  // Gemma's tokenizer.json has 32
+
+// Finding them costs memory for each of their bytes, and time for each byte of the longest.
+void limit_added_tokens(const std::vector<AddedToken>& tokens) {
+  constexpr size_t kMaxBytesEach = 1024, kMaxMib = 4;
+  size_t bytes = 0;
+  for (const AddedToken& token : tokens) {
+    bytes += token.text.size();
+    if (token.text.size() > kMaxBytesEach || bytes > kMaxMib << 20) {
+      fail_unsupported_tokenizer(
+          formatted("an added token of over {} bytes, or {} MiB of them", kMaxBytesEach, kMaxMib));
+    }
+  }
+}
 
 // Checks the id of a BOS or an end token, and hides it if the file left it a plain added token.
 void mark_structural(Vocabulary& vocabulary, Token id) {
@@ -54,6 +71,7 @@ Vocabulary checked(const fs::path& path, const Read& read) {
   try {
     Vocabulary vocabulary = read();
     if (vocabulary.pieces.empty()) fail_damaged_tokenizer("it has no tokens");
+    limit_added_tokens(vocabulary.added_tokens);
     if (vocabulary.bos) {
       mark_structural(vocabulary, *vocabulary.bos);
     } else if (vocabulary.add_bos) {
@@ -74,12 +92,11 @@ bool is_json(std::string_view file) {
 Vocabulary read_by_content(const MappedFile& mapped) {
   const std::string_view file = mapped.text();
   refuse_stand_in(mapped);
+  limit_size(mapped, kMaxFileMib, "a tokenizer");
   if (file.starts_with("IQ== 0")) fail_unsupported_tokenizer("the tiktoken file format");
-  if (file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF")) {
-    fail("{} is UTF-16 text; save it as UTF-8", mapped.path().string());
-  }
   // tokenizer.bin opens with a small 32-bit length, and tokenizer.model with a piece and its text.
   if (file.size() >= 4 && file[2] == 0 && file[3] == 0) return read_tokenizer_bin(file);
+  refuse_wide_text(file.substr(0, 2), mapped.path().string());
   const bool is_model = file.size() >= 3 && file[0] == '\n' && file[2] == '\n' && !is_json(file);
   if (!is_model && !is_json(file)) {
     fail("{} is no tokenizer; give a tokenizer.json, tokenizer.model, tokenizer.bin or GGUF",
@@ -92,10 +109,9 @@ Vocabulary read_by_content(const MappedFile& mapped) {
 }
 
 fs::path tokenizer_in(const fs::path& folder) {
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "tokenizer.bin"}) {
-    if (fs::exists(folder / name)) return folder / name;
-  }
-  if (fs::exists(folder / "vocab.json")) {
+  fs::path file = first_file_in(folder, {"tokenizer.json", "tokenizer.model", "tokenizer.bin"});
+  if (!file.empty()) return file;
+  if (file_in(folder, "vocab.json")) {
     fail("{}: vocab.json with merges.txt is not supported; add the model's tokenizer.json",
          folder.string());
   }

@@ -20,6 +20,7 @@ std::vector<Piece> read_pieces(std::string_view file) {
   };
   take(sizeof(uint32_t));
   while (!file.empty()) {
+    limit_tokens(pieces.size() + 1);
     struct {
       float score;
       uint32_t size;

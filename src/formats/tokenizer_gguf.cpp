@@ -65,6 +65,7 @@ void read_byte_level(const GgufFile& file, Vocabulary& vocabulary) {
 
   if (!file.has("tokenizer.ggml.merges")) fail_damaged_tokenizer("no tokenizer.ggml.merges");
   const std::vector<std::string_view> merges = file.texts("tokenizer.ggml.merges");
+  limit_tokens(merges.size());
   vocabulary.merges.emplace().reserve(merges.size());
   for (const std::string_view merge : merges) {
     const auto [left, right] = split_merge(merge);
@@ -88,6 +89,7 @@ void read_sentencepiece(const GgufFile& file, Vocabulary& vocabulary) {
 
 void read_pieces(const GgufFile& file, Vocabulary& vocabulary) {
   std::vector<std::string_view> tokens = file.texts("tokenizer.ggml.tokens");
+  limit_tokens(tokens.size());
   std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
   std::vector<float> scores = file.numbers("tokenizer.ggml.scores");
   if (scores.empty()) scores.resize(tokens.size());

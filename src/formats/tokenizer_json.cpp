@@ -6,11 +6,12 @@
 #include "src/formats/json_view.h"
 #include "src/formats/tokenizer_lists.h"
 #include "src/formats/tokenizer_parts.h"
+#include "src/formats/tokenizer_settings.h"
 
 namespace llamarada {
 namespace {
 
-constexpr size_t kMaxAddedTokens = 1 << 18;
+constexpr size_t kMaxSteps = 16;  // of a stage: a short pattern can compile to a megabyte
 
 [[noreturn]] void refuse(const JsonView& setting) {
   setting.refuse("which is not supported; name another tokenizer file with -z");
@@ -25,6 +26,9 @@ std::vector<JsonView> steps(const JsonView& stage, std::string_view list_name) {
   std::vector<JsonView> all;
   for (const JsonView& part : stage[list_name].items()) {
     for (const JsonView& step : steps(part, list_name)) all.push_back(step);
+    if (all.size() > kMaxSteps) {
+      fail_unsupported_tokenizer(formatted("more than {} {}", kMaxSteps, list_name));
+    }
   }
   return all;
 }
@@ -32,8 +36,7 @@ std::vector<JsonView> steps(const JsonView& stage, std::string_view list_name) {
 // Ids may have gaps, but not so wide that a small file could ask for much memory.
 Token checked_id(uint64_t id, size_t n_listed) {
   constexpr size_t kMaxGaps = 1 << 16;
-  constexpr size_t kMaxId = 1 << 24;
-  if (id > std::min(n_listed + kMaxGaps, kMaxId)) {
+  if (id >= std::min(n_listed + kMaxGaps, kMaxTokens)) {
     fail_damaged_tokenizer(formatted("token id {} in a list of {}", id, n_listed));
   }
   return static_cast<Token>(id);
@@ -176,14 +179,8 @@ void read_post_processor(const JsonView& step, Vocabulary& vocabulary) {
   }
 }
 
-JsonView read_if_there(const std::filesystem::path& file) {
-  return std::filesystem::exists(file) ? JsonView::read(file) : JsonView();
-}
-
-// A token that the settings name, by a string or an object, becomes a control token.
-std::optional<Token> make_control(const JsonView& entry, Vocabulary& vocabulary) {
-  if (!entry) return std::nullopt;
-  const std::string name(entry.is_text() ? entry.text() : entry["content"].text());
+// A token that the settings name becomes a control token.
+std::optional<Token> make_control(const std::string& name, Vocabulary& vocabulary) {
   if (name.empty()) return std::nullopt;
   const auto added = std::ranges::find(vocabulary.added_tokens, name, &AddedToken::text);
   if (added != vocabulary.added_tokens.end()) {
@@ -240,11 +237,14 @@ Vocabulary read_tokenizer_json(const MappedFile& file) {
 }
 
 void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary) {
-  const JsonView config = read_if_there(folder / "tokenizer_config.json");
-  read_added_tokens(read_if_there(folder / "added_tokens.json"), config["added_tokens_decoder"],
+  const TokenizerSettings settings(folder);
+  const JsonView& config = settings.config();
+  read_added_tokens(JsonView::read_in(folder, "added_tokens.json"), config["added_tokens_decoder"],
                     vocabulary);
-  const std::optional<Token> bos = make_control(config["bos_token"], vocabulary);
-  const std::optional<Token> eos = make_control(config["eos_token"], vocabulary);
+  const std::optional<Token> bos =
+      make_control(settings.special_token("bos_token").value_or(""), vocabulary);
+  const std::optional<Token> eos =
+      make_control(settings.special_token("eos_token").value_or(""), vocabulary);
   if (bos && !vocabulary.add_bos) vocabulary.bos = bos;
   if (eos) vocabulary.eos = eos;
   vocabulary.add_bos = config["add_bos_token"].flag_or(vocabulary.add_bos);

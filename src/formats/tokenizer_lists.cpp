@@ -27,6 +27,7 @@ class Extractor final : public json::json_sax_t {
   }
 
   bool string(std::string& value) override {
+    limit_tokens(lists_.merges.size() / 2);
     if (place_ == Place::kPair) {
       lists_.merges.push_back(value);
     } else if (place_ == Place::kMerges) {
@@ -41,6 +42,7 @@ class Extractor final : public json::json_sax_t {
 
   bool key(std::string& name) override {
     if (place_ == Place::kVocab) {
+      limit_tokens(lists_.ids.size());
       lists_.spellings.push_back(name);
       return true;
     }

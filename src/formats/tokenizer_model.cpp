@@ -14,6 +14,7 @@ class Message {
  public:
   explicit Message(std::string_view wire) {
     while (!wire.empty()) {
+      limit_tokens(fields_.size());  // each piece is a field
       const uint64_t tag = take_varint(wire);
       Field& field = fields_.emplace_back(Field{.number = tag >> 3, .value = 0, .bytes = {}});
       const uint64_t encoding = tag & 7;

@@ -61,6 +61,11 @@ void fail_unsupported_tokenizer(std::string_view feature) {
       feature));
 }
 
+void limit_tokens(size_t count) {
+  if (count > kMaxTokens)
+    fail_unsupported_tokenizer(formatted("more than {} tokens or merges", kMaxTokens));
+}
+
 Piece& piece_at(Vocabulary& vocabulary, Token id) {
   if (id >= std::ssize(vocabulary.pieces)) {
     vocabulary.pieces.resize(id + 1, {.text = {}, .kind = PieceKind::kUnmerged});
@@ -85,6 +90,7 @@ std::optional<char> byte_piece(std::string_view spelling) {
 }
 
 void append_piece(Vocabulary& vocabulary, std::string_view spelling, float score, int64_t type) {
+  limit_tokens(vocabulary.pieces.size() + 1);
   const auto id = static_cast<Token>(vocabulary.pieces.size());
   if (type < static_cast<int>(TokenType::kNormal) || type > static_cast<int>(TokenType::kByte)) {
     fail_damaged_tokenizer(formatted("token {} has type {}", id, type));

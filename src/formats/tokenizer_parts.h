@@ -14,12 +14,14 @@
 
 namespace llamarada {
 
+constexpr size_t kMaxTokens = 1 << 22, kMaxAddedTokens = 1 << 18;
+
 Vocabulary read_tokenizer_bin(std::string_view file);
 Vocabulary read_tokenizer_json(const MappedFile& file);
 Vocabulary read_tokenizer_model(std::string_view file);
 Vocabulary read_tokenizer_gguf(const GgufFile& file);
 
-// Applies the tokenizer_config.json and added_tokens.json of a folder, where it has them.
+// Applies the settings files of a folder, where it has them.
 void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary);
 
 // An Error that read_vocabulary() has yet to put the file's name to.
@@ -30,6 +32,8 @@ class TokenizerFault : public Error {
 
 [[noreturn]] void fail_damaged_tokenizer(std::string_view cause);
 [[noreturn]] void fail_unsupported_tokenizer(std::string_view feature);
+
+void limit_tokens(size_t count);  // fails past kMaxTokens, which also bounds the merges
 
 // Appends the next id, with a type as SentencePiece and GGUF number them. The alphabet must be set.
 void append_piece(Vocabulary& vocabulary, std::string_view spelling, float score, int64_t type);

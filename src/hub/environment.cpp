@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "src/base/error.h"
+#include "src/base/plain_text.h"
 #include "src/hub/hub.h"
 
 namespace llamarada {
@@ -18,6 +19,11 @@ namespace fs = std::filesystem;
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value ? value : "";
+}
+
+// Three settings have an older name, which counts while the newer is not set.
+const char* newer_if_set(const char* newer, const char* older) {
+  return variable(newer).empty() ? older : newer;
 }
 
 bool is_on(const char* name) {
@@ -45,13 +51,16 @@ HubOptions HubOptions::from_environment() {
   HubOptions options;
   const fs::path caches = path_from("XDG_CACHE_HOME", variable("HOME"), ".cache");
   const fs::path home = path_from("HF_HOME", caches, "huggingface");
-  options.cache = path_from("HF_HUB_CACHE", home, "hub");
+  options.cache = path_from(newer_if_set("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"), home, "hub");
   if (!variable("HF_ENDPOINT").empty()) options.endpoint = variable("HF_ENDPOINT");
-  options.offline = is_on("HF_HUB_OFFLINE");
+  options.offline = is_on(newer_if_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
 
-  options.token = trimmed(variable("HF_TOKEN"));
-  if (options.token.empty())
-    std::ifstream(path_from("HF_TOKEN_PATH", home, "token")) >> options.token;
+  options.token = trimmed(variable(newer_if_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")));
+  if (options.token.empty()) {
+    const fs::path saved = path_from("HF_TOKEN_PATH", home, "token");
+    std::ifstream(saved) >> options.token;
+    options.token = plain_text(options.token, saved.string());
+  }
   if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) options.token.clear();
 
   if (const std::string seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT"); !seconds.empty()) {

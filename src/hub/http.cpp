@@ -82,7 +82,7 @@ std::string percent_encoded(std::string_view path) {
 }
 
 void check_status(long status, std::string_view what) {
-  if (status == 429 || status >= 500) {
+  if (status == 408 || status == 429 || status >= 500) {
     throw TransientError(
         formatted("the Hub cannot serve {} now (HTTP {}); try later", what, status));
   }

@@ -43,10 +43,11 @@ struct Listing {
 };
 
 Listing parse_listing(std::string_view json) {
+  constexpr size_t kMaxFiles = 1 << 18;
   const JsonView document = JsonView::parse(json, "the file list");
   Listing listing{std::string(document["sha"].text()), {}};
   if (!is_hex(listing.commit, kSha1Digits)) fail("the commit is not a checksum");
-  for (const JsonView& sibling : document["siblings"].items()) {
+  for (const JsonView& sibling : document["siblings"].items(kMaxFiles)) {
     const std::string_view file = sibling["rfilename"].text();
     if (!stays_inside_folder(file)) fail("a file lies outside the repository");
     listing.files.emplace(file);

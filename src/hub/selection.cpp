@@ -52,25 +52,39 @@ bool has_safetensors(const Repository& repository, const std::string& folder) {
          repository.files.contains(folder + "model.safetensors.index.json");
 }
 
-fs::path obtain_folder(const Repository& repository, const std::string& folder) {
+void obtain_tokenizer(const Repository& repository, const std::string& folder) {
   const auto has = [&](const char* file) { return repository.files.contains(folder + file); };
-  const fs::path config = obtain_all(repository, {folder + "config.json"})[0];
   for (const char* file :
-       {"generation_config.json", has("tokenizer.json") ? "tokenizer.json" : "tokenizer.model",
-        "tokenizer_config.json", "added_tokens.json", "chat_template.jinja",
-        "additional_chat_templates/tool_use.jinja"}) {
+       {has("tokenizer.json") ? "tokenizer.json" : "tokenizer.model", "tokenizer_config.json",
+        "added_tokens.json", "special_tokens_map.json"}) {
     if (has(file)) repository.obtain(folder + file);
   }
+}
+
+// `wanted` is a file of the folder, or empty. A safetensors file that is not one of the model's own
+// takes their place.
+fs::path obtain_folder(const Repository& repository, const std::string& wanted) {
+  const std::string folder = folder_of(wanted);
+  const auto has = [&](const char* file) { return repository.files.contains(folder + file); };
+  const fs::path config = obtain_all(repository, {folder + "config.json"})[0];
+  for (const char* file : {"generation_config.json", "chat_template.jinja",
+                           "additional_chat_templates/tool_use.jinja"}) {
+    if (has(file)) repository.obtain(folder + file);
+  }
+  obtain_tokenizer(repository, folder);
   std::set<std::string> weights;
   if (has("model.safetensors")) {
     weights.insert(folder + "model.safetensors");
-  } else {
+  } else if (has("model.safetensors.index.json")) {
     const fs::path index = obtain_all(repository, {folder + "model.safetensors.index.json"})[0];
     const JsonView shards = JsonView::read(index)["weight_map"];
     for (const std::string_view tensor : shards.keys()) {
       weights.insert(folder + std::string(shards[tensor].text()));
     }
   }
+  if (wanted.ends_with(".safetensors") && !weights.contains(wanted))
+    return repository.obtain(wanted);
+  if (weights.empty()) weights.insert(folder + "model.safetensors");  // to be named as missing
   obtain_all(repository, weights);
   return config.parent_path();
 }
@@ -89,10 +103,10 @@ fs::path obtain_gguf(const Repository& repository, const std::string& file) {
 // A llama2.c or llama3.c model, whose tokenizer lies beside it.
 fs::path obtain_bin(const Repository& repository, const std::string& file) {
   for (const std::string& other : repository.files) {
-    const std::string name = fs::path(other).filename();
-    const bool is_tokenizer = matches("tok*.bin", name) || name == "tokenizer.model";
+    const bool is_tokenizer = matches("tok*.bin", fs::path(other).filename());
     if (is_tokenizer && folder_of(other) == folder_of(file)) repository.obtain(other);
   }
+  obtain_tokenizer(repository, folder_of(file));
   return repository.obtain(file);
 }
 
@@ -129,7 +143,7 @@ fs::path obtain_model(const Repository& repository, const std::string& wanted) {
   if (repository.files.contains(wanted)) {
     if (wanted.ends_with(".gguf")) return obtain_gguf(repository, wanted);
     if (wanted.ends_with(".safetensors") || wanted.ends_with(".json")) {
-      return obtain_folder(repository, folder_of(wanted));
+      return obtain_folder(repository, wanted);
     }
     return obtain_bin(repository, wanted);
   }

@@ -1,5 +1,3 @@
 find_package(nlohmann_json REQUIRED)
 find_library(PCRE2_ARCHIVE libpcre2-8.a REQUIRED)
-find_library(UTF8PROC_ARCHIVE libutf8proc.a REQUIRED)
-llamarada_library(text DIRS src/text src/text/jinja LINK llamarada_base ${PCRE2_ARCHIVE}
-                  ${UTF8PROC_ARCHIVE})
+llamarada_library(text DIRS src/text src/text/jinja LINK llamarada_base ${PCRE2_ARCHIVE})

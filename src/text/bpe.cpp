@@ -42,8 +42,14 @@ MergeTable::MergeTable(const Vocabulary& vocabulary)
       if (never_merged.contains(merge.text)) continue;
       fail("the tokenizer is damaged (merge {} makes no token); download it again", rank);
     }
-    recipes_[rank] = {.left_size = merge.left_size, .next = first_recipe_[token]};
-    first_recipe_[token] = rank;
+    // A repeated merge replaces the earlier one, so a token has no more recipes than bytes.
+    int32_t* link = &first_recipe_[token];
+    while (*link != kNone && recipes_[*link].left_size != merge.left_size) {
+      link = &recipes_[*link].next;
+    }
+    recipes_[rank] = {.left_size = merge.left_size,
+                      .next = *link == kNone ? kNone : recipes_[*link].next};
+    *link = rank;
   }
 }
 

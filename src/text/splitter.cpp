@@ -28,8 +28,8 @@ std::string to_pcre2(std::string_view pattern) {
   bool in_count = false;
   for (size_t at = 0; at < pattern.size(); ++at) {
     const std::string_view next = pattern.substr(at, 2);
-    if (next == "\\h" || next == "\\H" || next == "{," || (in_count && next == "}+") ||
-        (in_class && (next == "&&" || next[0] == '['))) {
+    if ((!in_class && next == "(*") || next == "\\h" || next == "\\H" || next == "{," ||
+        (in_count && next == "}+") || (in_class && (next == "&&" || next[0] == '['))) {
       fail("the tokenizer's split pattern uses `{}`, which is not supported; use another tokenizer",
            next);
     }

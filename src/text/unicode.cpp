@@ -49,24 +49,6 @@ void append_nfc(std::string_view text, std::vector<int32_t>& codes, std::string&
 
 }  // namespace
 
-Character first_character(std::string_view text) {
-  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
-  if (bytes[0] < 0x80) return {.code = bytes[0], .size = 1};
-  int32_t code = -1;
-  const auto size = utf8proc_iterate(bytes, std::ssize(text), &code);
-  return {.code = code, .size = size > 0 ? static_cast<size_t>(size) : 1};
-}
-
-size_t valid_utf8_prefix(std::string_view text) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const Character character = first_character(text.substr(size));
-    if (!character.valid()) break;
-    size += character.size;
-  }
-  return size;
-}
-
 std::string_view trim_start(std::string_view text) {
   while (!text.empty() && is_white_space(first_character(text))) {
     text.remove_prefix(first_character(text).size);

@@ -174,6 +174,12 @@ TEST_F(Chat, AGgufsTemplateIsFoundOrSaidToBeMissing) {
 TEST_F(Chat, ATemplateSavedOnWindowsRendersAlike) {
   const fs::path file = write("a b.jinja", "\xEF\xBB\xBF{% if 1 %}\r\na\r\n{% endif %}\r\n");
   EXPECT_EQ(load_chat_template(file).render("{}"), "a\n");
+  const auto refusal = [&](const std::string& bytes, const char* cause) {
+    EXPECT_THAT([&] { load_chat_template(write("t.jinja", bytes)); },
+                ThrowsMessage<Error>(HasSubstr(cause)));
+  };
+  refusal({"{\0{\0", 4}, "UTF-16");
+  refusal("a\r\ncaf\xE9", "not UTF-8 at byte 0xE9 of line 2");
 }
 
 }  // namespace

@@ -131,9 +131,22 @@ TEST(Jinja, WorkAndSizeAreBounded) {
   expect_error(std::string(2 << 20, ' '), "larger than 1 MiB");
 }
 
+const std::string kLongMessage = R"({"m": ")" + std::string(1 << 20, 'a') + R"("})";
+
+TEST(Jinja, WorkMayGrowWithTheVariablesUpToALimit) {
+  const auto loops = [](int n) {
+    return formatted("{{% for i in range({}) %}}{{% set x = range(9999) %}}{{% endfor %}}done", n);
+  };
+  expect_error(loops(500), "more than 2000000 steps");
+  EXPECT_EQ(render(loops(500), kLongMessage), "done");
+  EXPECT_THAT([&] { render(loops(2000), kLongMessage); },
+              ThrowsMessage<Error>(HasSubstr("more than 16000000 steps")));
+}
+
 TEST(Jinja, ALongChainOfNamespacesIsFreed) {
   EXPECT_EQ(render("{% set n = namespace() %}{% for i in range(99999) %}"
-                   "{% set n.v = namespace(v=n.v) %}{% endfor %}done"),
+                   "{% set n.v = namespace(v=n.v) %}{% endfor %}done",
+                   kLongMessage),
             "done");
 }
 

@@ -9,19 +9,7 @@ import pytest
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 HERE = Path(__file__).parent
-VARIABLES = {
-    "s": " Héllo, wörld 🦙\n",
-    "odd": "q'\"\\\b\f\t\x00\x7f\xa0\u200b\u2028<&>\U000e0001",
-    "xs": [3, 1, 2],
-    "nothing": None,
-    "d": {"b": 1, "a": [1.5, None, True, {}], "C": {"items": "x", "e": []}},
-    "huge": {"max": 2**64 - 1, "min": -(2**70)},
-    "people": [
-        {"name": "ann", "age": 30, "pet": {"kind": "cat"}},
-        {"name": "Bob", "age": 25, "pet": {"kind": "dog"}},
-        {"name": "Ann", "age": 30},
-    ],
-}
+VARIABLES = json.loads((HERE / "variables.json").read_text())
 TOOLS = [
     {
         "type": "function",

@@ -11,18 +11,6 @@ namespace {
 namespace fs = std::filesystem;
 using testing::ElementsAre;
 
-// Version 0, with one layer of one head, all widths `dim`, a tied head and a context of 8.
-std::string tiny_bin(int vocab_size = 10, int dim = 4) {
-  const size_t floats = (vocab_size + 7 * dim + 3 + 8) * size_t{1} * dim;
-  return bytes_of(dim, dim, 1, 1, 1, vocab_size, 8) + std::string(floats * 4, '\0');
-}
-
-std::string later_header(int version, int dim, int group_size) {
-  std::string header = "24ka" + bytes_of(version, dim, 3, 1, 1, 1, 5, 8, true, group_size);
-  header.resize(256);
-  return header;
-}
-
 fs::path saved(std::string_view bytes) { return write_file(new_folder() / "model.bin", bytes); }
 
 TEST(Bin, WrongSizeIsRefusedWithBothSizes) {

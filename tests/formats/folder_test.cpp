@@ -118,6 +118,9 @@ TEST(Folder, RopeSettingsAreFoundWhereverTheyAre) {
   EXPECT_THAT(config().ropes[0].frequencies, ElementsAre(0.5, 1.0 / 32));
   plan.config["rope_scaling"] = R"({"type": "yarn", "factor": 4})";
   EXPECT_EQ(config().max_context, 4 * 2048);
+  const std::vector<float> usual = config().ropes[0].frequencies;
+  plan.config["rope_scaling"] = R"({"type": "yarn", "factor": 4, "beta_fast": 0, "beta_slow": 0})";
+  EXPECT_EQ(config().ropes[0].frequencies, usual);
 }
 
 TEST(Folder, UnknownOrSenselessSettingsAreRefusedByName) {
@@ -182,6 +185,8 @@ TEST(Folder, MissingOrDamagedFilesAreNamed) {
   EXPECT_THAT(refusal(new_folder()), HasSubstr("no config.json"));
   const fs::path weights = FolderPlan().write() / "model.safetensors";
   const uint64_t size = fs::file_size(weights);
+  fs::resize_file(weights, size + 1);
+  EXPECT_THAT(refusal(weights), Mentions("accounts for", std::to_string(size)));
   fs::resize_file(weights, size - 100);
   EXPECT_THAT(refusal(weights), Mentions(std::to_string(size - 100), std::to_string(size)));
   fs::resize_file(weights, 100);
@@ -198,7 +203,8 @@ TEST(Folder, MissingOrDamagedFilesAreNamed) {
       {"config.json", "", "empty"},
       {"config.json", "[]", "not a JSON object"},
       {"config.json", "{\n\"model_type\": \"llama\",\n}", "line 3"},
-      {"config.json", std::string("\xff\xfe{\0}\0", 6), "UTF-8"},
+      {"config.json", std::string("\xff\xfe{\0}\0", 6), "UTF-16"},
+      {"config.json", std::string("\0{\0}", 4), "UTF-16"},
       {"config.json", std::string(1 << 20, '['), "64 levels"},
       {"generation_config.json", R"({"top_p": 2})", "top_p"}};
   for (const auto& [name, bytes, cause] : cases) {
@@ -229,6 +235,27 @@ TEST(Folder, ShardsMustBeWholeAndInTheFolder) {
   head.write_tensors(folder / "2.safetensors");
   EXPECT_EQ(with_second("2.safetensors"), "loaded");
   EXPECT_EQ(refusal(folder / "2.safetensors"), "loaded");
+}
+
+TEST(Folder, LinksStayInTheFolderOrEndInTheHubsCache) {
+  for (const char* name : {"config.json", "model.safetensors", "generation_config.json"}) {
+    const fs::path folder = folder_with_file("generation_config.json", "{}"), link = folder / name;
+    const auto moved_to = [&](const fs::path& place) {
+      fs::create_directories(place.parent_path());
+      fs::rename(fs::canonical(link), place);
+      fs::remove(link);
+      fs::create_symlink(place.lexically_relative(folder), link);
+      return refusal(folder);
+    };
+    EXPECT_EQ(moved_to(folder / "inner" / "file"), "loaded");
+    EXPECT_EQ(moved_to(new_folder() / "blobs" / std::string(40, 'a')), "loaded");
+    EXPECT_THAT(moved_to(folder.string() + " beside/" + name), Mentions(name, "outside"));
+    fs::remove(fs::canonical(link));
+    EXPECT_THAT(refusal(folder), Mentions(name, "leads nowhere"));
+  }
+  const fs::path alias = new_folder() / "alias";
+  fs::create_symlink(FolderPlan().write(), alias);
+  EXPECT_EQ(refusal(alias), "loaded");
 }
 
 TEST(Folder, OpensFromAFileInIt) {

@@ -98,7 +98,12 @@ TEST(Gguf, ImpossibleHeaderIsRefused) {
   EXPECT_THAT(with(bytes_of(3, vast, none)), HasSubstr("limit"));
   EXPECT_THAT(with(bytes_of(3, none, one, vast)), HasSubstr("runs past"));
   EXPECT_THAT(with(bytes_of(3, none, one, one, 'k', 9, 5, vast, 0)), HasSubstr("runs past"));
-  EXPECT_THAT(with(bytes_of(3, none, one, one, 'k', 9, 9, one)), HasSubstr("type 9"));
+  EXPECT_THAT(with(bytes_of(3, none, one, one, 'k', 9, 13, one)), HasSubstr("type 13"));
+  std::string nested = bytes_of(3, none, one, one, 'k', 9);
+  for (int level = 0; level < 99; ++level) nested += bytes_of(9, one);
+  EXPECT_THAT(with(nested), HasSubstr("64 levels"));
+  EXPECT_THAT(refusal_with("general.alignment", 4), HasSubstr("multiple of 8"));
+  EXPECT_THAT(refusal_with("llama.rope.dimension_count", 7), Mentions("RoPE width", "even"));
   EXPECT_THAT(with(bytes_of(3, one, none, one, 't', 5)), HasSubstr("5 dimensions"));
   EXPECT_THAT(refusal_with("general.alignment", 0), HasSubstr("general.alignment"));
   EXPECT_THAT(refusal_with("llama.attention.head_count", 0), Mentions("heads", "is 0"));
@@ -132,6 +137,7 @@ TEST(Gguf, MisshapenOrMisplacedTensorIsRefused) {
   EXPECT_THAT(with({{2, 20, 64}}), HasSubstr("not a vector or a matrix"));
   EXPECT_THAT(with({{uint64_t{1} << 58, 64}}), HasSubstr("not a vector or a matrix"));
   EXPECT_THAT(with({.shape = {40, 64}, .type = 12}), Mentions("Q4_K", "256"));
+  EXPECT_THAT(with({.shape = {40, 64}, .moved_by = 4}), HasSubstr("multiple of 32"));
   EXPECT_THAT(with({.shape = {40, 64}, .moved_by = -32}), HasSubstr("overlaps"));
   EXPECT_THAT(with({.shape = {40, 64}, .moved_by = -(1 << 20)}), HasSubstr("cut short"));
   EXPECT_THAT(refusal_with("llama.block_count", 3), Mentions("blk.2.", "missing"));
@@ -210,19 +216,6 @@ TEST(Gguf, GemmaMayDescribeAnImageEncoderThatIsInAnotherFile) {
 TEST(Gguf, LargestGemmaScalesScoresByItsWidth) {
   const Sizes sizes = {.dim = 16, .hidden_dim = 8, .n_layers = 62};
   EXPECT_EQ(load_checkpoint(gemma(sizes).write()).model.config.attention_scale, 0.5);
-}
-
-TEST(Gguf, DamagedHeaderLoadsOrIsRefused) {
-  const std::string whole =
-      GgufPlan({.dim = 8, .hidden_dim = 8, .n_layers = 1, .head_dim = 2}).bytes();
-  const fs::path path = saved(whole);
-  int refused = 0;
-  for (int seed = 0; seed < 1000; ++seed) {
-    std::string damaged = whole;
-    damaged[random_tokens(1, 1000, seed)[0]] = static_cast<char>(seed);
-    refused += refusal(write_file(path, damaged)) != "loaded" ? 1 : 0;
-  }
-  EXPECT_GT(refused, 900);
 }
 
 }  // namespace

@@ -39,6 +39,17 @@ std::string refusal(const fs::path& path, const CheckpointOptions& options) {
   return "loaded";
 }
 
+std::string tiny_bin(int vocab_size, int dim) {
+  const size_t floats = (vocab_size + 7 * dim + 3 + 8) * size_t{1} * dim;
+  return bytes_of(dim, dim, 1, 1, 1, vocab_size, 8) + std::string(floats * 4, '\0');
+}
+
+std::string later_header(int version, int dim, int group_size) {
+  std::string header = "24ka" + bytes_of(version, dim, 3, 1, 1, 1, 5, 8, true, group_size);
+  header.resize(256);
+  return header;
+}
+
 uint64_t TensorPlan::bytes() const {
   uint64_t count = dtype == "F32" ? 4 : 2;
   for (const uint64_t side : shape) count *= side;

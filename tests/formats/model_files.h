@@ -31,6 +31,11 @@ std::string bytes_of(const Values&... values) {
   return (std::string(reinterpret_cast<const char*>(&values), sizeof(values)) + ...);
 }
 
+// Version 0, with one layer of one head, all widths `dim`, a tied head and a context of 8.
+std::string tiny_bin(int vocab_size = 10, int dim = 4);
+// Of a .bin with a feed-forward width of 3, one layer of one head, 5 tokens and a tied head.
+std::string later_header(int version, int dim, int group_size);
+
 struct Sizes {
   uint64_t dim = 64, hidden_dim = 96, n_layers = 2, n_heads = 4, n_kv_heads = 2, head_dim = 16;
   uint64_t vocab_size = 40;

@@ -99,6 +99,7 @@ TEST_F(Hub, TakesOnlyTheFilesOfAFolderThatAreRead) {
       R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}})";
   EXPECT_THAT(files_fetched("hf:o/m"), ElementsAre("a.safetensors", "b.safetensors", "config.json",
                                                    "model.safetensors.index.json"));
+  EXPECT_EQ(read(fetch("hf:o/m:consolidated.safetensors")), "consolidated.safetensors");
 }
 
 TEST_F(Hub, ChoosesAmongGgufsAndBins) {
@@ -246,13 +247,17 @@ TEST(HubDeathTest, ReadsTheEnvironmentAsHuggingFaceDoes) {
     EXPECT_EXIT(describe(variables), testing::ExitedWithCode(0), HasSubstr(text));
   };
   const std::string home = scratch_folder();
-  std::ofstream(home + "/token") << "saved\r\n";
+  std::ofstream(home + "/token") << "\xEF\xBB\xBFsaved\r\n";
   expect({{"HOME", home}}, "/.cache/huggingface/hub https://huggingface.co [] false");
   expect({{"HOME", home}, {"XDG_CACHE_HOME", "~/x"}}, (home + "/x/huggingface/hub").c_str());
   expect({{"HF_HOME", home}, {"HF_ENDPOINT", "e"}, {"HF_HUB_OFFLINE", "True"}},
          "/hub e [saved] true");
   expect({{"HF_HOME", home}, {"HF_HUB_CACHE", "c"}, {"HF_TOKEN", "given\n"}},
          "c https://huggingface.co [given]");
+  expect({{"HUGGINGFACE_HUB_CACHE", "c"},
+          {"HUGGING_FACE_HUB_TOKEN", "t"},
+          {"TRANSFORMERS_OFFLINE", "1"}},
+         "c https://huggingface.co [t] true");
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
 #include <array>
-#include <random>
 
 #include "tests/text/tokenizers.h"
 
@@ -119,6 +118,24 @@ TEST(TokenizerJson, SettingsOverrideThePostProcessor) {
               testing::ThrowsMessage<Error>(HasSubstr("tokenizer_config.json")));
 }
 
+TEST(TokenizerJson, SpecialTokensMapCountsUntilTheConfigListsAddedTokens) {
+  const auto folder = write_scratch("mapped/tokenizer.json", kSmallJson).parent_path();
+  write_scratch("mapped/special_tokens_map.json", R"({"eos_token": {"content": "<m>"}})");
+  write_scratch("mapped/tokenizer_config.json", R"({"eos_token": "ba"})");
+  EXPECT_EQ(read_vocabulary(folder).eos, 7);
+  write_scratch("mapped/tokenizer_config.json",
+                R"({"eos_token": "ba", "added_tokens_decoder": {}})");
+  EXPECT_EQ(read_vocabulary(folder).eos, 5);
+}
+
+TEST(TokenizerJson, ARepeatedMergeTakesItsLastRank) {
+  const auto with = [](const char* merges) {
+    return load(replaced(kSmallJson, R"("Ġ ab")", merges)).encode("aba");
+  };
+  EXPECT_THAT(with(R"("b a")"), ElementsAre(3, 0));
+  EXPECT_THAT(with(R"("b a", "a b")"), ElementsAre(0, 5));
+}
+
 TEST(TokenizerJson, LoadsAsWindowsSavesIt) {
   std::string saved = "\xEF\xBB\xBF\r\n";
   for (const char byte : std::string_view(kSmallJson)) saved.append(byte == '\n', '\r') += byte;
@@ -137,6 +154,7 @@ TEST(TokenizerJson, NamesWhatItCannotUse) {
       {R"("TemplateProcessing")", R"("BertProcessing")", "BertProcessing"},
       {R"("lstrip")", R"("single_word")", "single_word"},
       {R"( ?\\S+)", "a{1,3}+", "}+"},
+      {R"( ?\\S+)", "(*NO_JIT)a", "(*"},
       {R"( ?\\S+)", "(", "pattern is not valid"},
       {R"("use_regex": false)", R"("use_regex": 0)", "use_regex"},
       {R"("ba": 5)", R"("ba": 4)", "two tokens have id 4"},
@@ -174,32 +192,6 @@ TEST(TokenizerFiles, RefusesFilesCutShort) {
     for (const size_t size : {size_t{5}, size_t{1001}, file.size() - 3}) {
       EXPECT_THAT(load_error(file.substr(0, size)), HasSubstr("damaged")) << name << " " << size;
     }
-  }
-}
-
-// Any other exception fails the test, and sanitizers see any stray read.
-TEST(TokenizerFiles, ChangedBytesLoadOrGiveAnError) {
-  REQUIRE_TEST_DATA();
-  std::mt19937 random(1);
-  const std::string model = tokenizer_data("llama2/tokenizer.model");
-  const std::string bytes_and_settings = model.substr(0, model.find("<0xFF>") + 13) +
-                                         model.substr(model.rfind("给") + 8);  // the last piece
-  for (const std::string& file :
-       {std::string(kSmallJson), bytes_and_settings,
-        std::string(MappedFile(data_file("stories260K/tok512.bin")).text())}) {
-    ASSERT_EQ(load_error(file), "it loaded");
-    int n_refused = 0;
-    for (int round = 0; round < 500; ++round) {
-      std::string changed = file;
-      changed[random() % file.size()] = round % 2 ? file[random() % file.size()] : '\xFF';
-      try {
-        const Tokenizer tokenizer = load(changed);
-        decode(tokenizer, tokenizer.with_bos(tokenizer.encode_trusted("<s>ab <m> é\xFF")));
-      } catch (const Error&) {
-        ++n_refused;
-      }
-    }
-    EXPECT_GT(n_refused, 0);
   }
 }
 

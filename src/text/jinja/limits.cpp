@@ -1,5 +1,6 @@
 #include "src/text/jinja/limits.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "src/base/error.h"
@@ -7,15 +8,21 @@
 namespace llamarada::jinja {
 namespace {
 
-thread_local size_t steps_left = SIZE_MAX;
+constexpr size_t kLeastSteps = 2'000'000, kStepsPerVariableByte = 16;
+
+thread_local size_t steps_allowed = SIZE_MAX, steps_left = SIZE_MAX;
 
 }  // namespace
 
-StepBudget::StepBudget() { steps_left = kMaxSteps; }
+StepBudget::StepBudget(size_t variables_bytes) {
+  steps_allowed = std::min(kMaxSteps, kLeastSteps + kStepsPerVariableByte * variables_bytes);
+  steps_left = steps_allowed;
+}
+
 StepBudget::~StepBudget() { steps_left = SIZE_MAX; }
 
 void spend(size_t steps) {
-  if (steps > steps_left) fail("rendering takes more than {} steps", kMaxSteps);
+  if (steps > steps_left) fail("rendering takes more than {} steps", steps_allowed);
   steps_left -= steps;
 }
 

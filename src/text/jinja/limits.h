@@ -8,14 +8,19 @@ namespace llamarada::jinja {
 inline constexpr size_t kMaxSourceBytes = 1 << 20;
 inline constexpr size_t kMaxTextBytes = 64 << 20;  // of any string, the output included
 inline constexpr int kMaxDepth = 400;              // of syntax, of values and of macro calls
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+inline constexpr size_t kMaxSteps = 50'000;  // so that work which goes unmetered stands out
+#else
 inline constexpr size_t kMaxSteps = 16'000'000;
+#endif
 inline constexpr size_t kBytesPerStep = 64;
 
 // Meters this thread's work while it lives. The primitives that copy, scan or allocate call
 // spend() themselves, so no filter built from them can outrun the limit.
 class StepBudget {
  public:
-  StepBudget();
+  // More is allowed for more variables, so that a short template cannot take much memory by itself.
+  explicit StepBudget(size_t variables_bytes);
   StepBudget(const StepBudget&) = delete;
   StepBudget& operator=(const StepBudget&) = delete;
   ~StepBudget();
