@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 #include <utility>
 
 #include "src/base/json_nesting.h"
@@ -14,7 +15,71 @@ namespace {
 // Keeping members in order, as a template shows them to the model, makes a lookup linear.
 constexpr int kMaxDepth = 64, kMaxMembers = 1024;
 
-bool is_integer_within(const nlohmann::ordered_json& value, double least, double most) {
+using Json = nlohmann::ordered_json;
+
+// Takes the events of the library's parser. Its own builder searches an ordered object for each
+// new member, and copies all that lies below an object each time that one grows.
+class Builder {
+ public:
+  Json result() { return std::move(values_.front()); }
+
+  bool null() { return add(nullptr); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(int64_t value) { return add(value); }
+  bool number_unsigned(uint64_t value) { return add(value); }
+  bool number_float(double value, const std::string& /*digits*/) { return add(value); }
+  bool string(std::string& text) { return add(std::move(text)); }
+  bool key(std::string& text) { return string(text); }
+  bool binary(Json::binary_t& /*bytes*/) { return false; }
+
+  bool start_array(size_t /*size*/) {
+    starts_.push_back(values_.size());
+    return true;
+  }
+  bool start_object(size_t size) { return start_array(size); }
+  bool end_array() { return add(close()); }
+
+  // As in Python, a repeated key keeps its first place and takes its last value.
+  bool end_object() {
+    Json::array_t items = close();
+    Json::object_t members;
+    members.reserve(items.size() / 2);
+    std::unordered_map<std::string_view, size_t> places;
+    for (size_t i = 0; i < items.size(); i += 2) {
+      const auto& name = items[i].get_ref<const std::string&>();
+      const auto [place, is_new] = places.try_emplace(name, members.size());
+      if (is_new) members.emplace_back(name, nullptr);
+      members.data()[place->second].second = std::move(items[i + 1]);
+    }
+    return add(std::move(members));
+  }
+
+  bool parse_error(size_t offset, const std::string& /*token*/, const Json::exception& error) {
+    if (dynamic_cast<const Json::out_of_range*>(&error)) {
+      fail("the body holds a number that is too large; correct it");
+    }
+    fail("the body is not valid UTF-8 JSON at byte {}; correct it", offset);
+  }
+
+ private:
+  bool add(Json value) {
+    values_.push_back(std::move(value));
+    return true;
+  }
+
+  Json::array_t close() {
+    const auto first = values_.begin() + static_cast<ptrdiff_t>(starts_.back());
+    Json::array_t items(std::make_move_iterator(first), std::make_move_iterator(values_.end()));
+    values_.erase(first, values_.end());
+    starts_.pop_back();
+    return items;
+  }
+
+  Json::array_t values_;        // of the open containers; an object's keys and values alternate
+  std::vector<size_t> starts_;  // of each open container, in values_
+};
+
+bool is_integer_within(const Json& value, double least, double most) {
   const double number = value.is_number() ? value.get<double>() : NAN;
   return number == std::trunc(number) && number >= least && number <= most;
 }
@@ -26,14 +91,10 @@ Field Field::parse(std::string_view body) {
     fail("the body's JSON is past the limit of {} levels or {} members an object; simplify it",
          kMaxDepth, kMaxMembers);
   }
+  Builder builder;
+  Json::sax_parse(body, &builder);
   Field root;
-  try {
-    root.value_ = std::make_shared<const Json>(Json::parse(body));
-  } catch (const Json::parse_error& error) {
-    fail("the body is not valid UTF-8 JSON at byte {}; correct it", error.byte);
-  } catch (const Json::out_of_range&) {
-    fail("the body holds a number that is too large; correct it");
-  }
+  root.value_ = std::make_shared<const Json>(builder.result());
   if (!root.value_->is_object()) fail("the body is not a JSON object; send one");
   return root;
 }
@@ -58,11 +119,11 @@ void Field::ignore(std::initializer_list<std::string_view> keys) {
 }
 
 void Field::refuse_the_rest() const {
-  for (const std::string& key : keys()) {
-    if (std::ranges::count(read_, key) > 0) continue;
-    if (const Field member = Field(*this)[key]) {
-      member.refuse("is not supported; leave it out", "unsupported_parameter");
-    }
+  if (!*this) return;
+  expect(value_->is_object(), "an object");
+  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
+    if (value.is_null() || std::ranges::count(read_, key) > 0) continue;
+    Field(*this)[key].refuse("is not supported; leave it out", "unsupported_parameter");
   }
 }
 
@@ -152,7 +213,6 @@ void Field::expect(bool is_right, std::string_view kind) const {
 }
 
 std::string json_text(std::string_view text) {
-  using Json = nlohmann::ordered_json;
   return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
