@@ -23,9 +23,10 @@ std::string plain_text(std::string_view bytes, std::string_view origin) {
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
   std::string text;
   text.reserve(bytes.size());
-  for (size_t end = 0; (end = bytes.find("\r\n")) != std::string_view::npos;) {
+  for (size_t end = 0; (end = bytes.find('\r')) != std::string_view::npos;) {
     text += bytes.substr(0, end);
     bytes.remove_prefix(end + 1);
+    if (!bytes.starts_with('\n')) text += '\n';
   }
   text += bytes;
   return text;

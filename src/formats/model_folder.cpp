@@ -20,7 +20,7 @@ bool is_cached_blob(const fs::path& file) {
 }  // namespace
 
 std::optional<fs::path> file_in(const fs::path& folder, const fs::path& name) {
-  const fs::path path = folder / name;
+  fs::path path = folder / name;
   std::error_code error;
   const fs::file_status status = fs::symlink_status(path, error);
   if (status.type() == fs::file_type::not_found) return std::nullopt;

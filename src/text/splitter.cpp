@@ -30,7 +30,7 @@ std::string to_pcre2(std::string_view pattern) {
     const std::string_view next = pattern.substr(at, 2);
     if ((!in_class && next == "(*") || next == "\\h" || next == "\\H" || next == "{," ||
         (in_count && next == "}+") || (in_class && (next == "&&" || next[0] == '['))) {
-      fail("the tokenizer's split pattern uses `{}`, which is not supported; use another tokenizer",
+      fail("the tokenizer's split pattern uses {:?}, which is not supported; use another tokenizer",
            next);
     }
     if (next[0] == '\\') {

@@ -174,6 +174,7 @@ TEST_F(Chat, AGgufsTemplateIsFoundOrSaidToBeMissing) {
 TEST_F(Chat, ATemplateSavedOnWindowsRendersAlike) {
   const fs::path file = write("a b.jinja", "\xEF\xBB\xBF{% if 1 %}\r\na\r\n{% endif %}\r\n");
   EXPECT_EQ(load_chat_template(file).render("{}"), "a\n");
+  EXPECT_EQ(load_chat_template(write("t.jinja", "a\r\r\nb")).render("{}"), "a\n\nb");
   const auto refusal = [&](const std::string& bytes, const char* cause) {
     EXPECT_THAT([&] { load_chat_template(write("t.jinja", bytes)); },
                 ThrowsMessage<Error>(HasSubstr(cause)));

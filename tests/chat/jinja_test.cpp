@@ -91,6 +91,7 @@ TEST(Jinja, ErrorsNameTheLineAndWhatIsUnsupported) {
   expect_error("{{ 1 | tojson(width=1) }}", "'width'");
   expect_error("{{ 'a' + eos_token }}", "the undefined 'eos_token'");
   expect_error("{{ raise_exception('No\nway') }}", R"(the template says 'No\nway')");
+  expect_error("{{ raise_exception('a' + 'é' * 999) }}", "éé'...; ");
   expect_error("{{ 2 ** 63 }}", "more than 64 bits");
   expect_error("\xff\xfe{", "not UTF-8");
 }

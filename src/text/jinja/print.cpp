@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "src/base/error.h"
+#include "src/base/utf8.h"
 #include "src/text/jinja/limits.h"
 #include "src/text/jinja/operators.h"
 #include "src/text/jinja/strings.h"
@@ -211,9 +212,10 @@ Text format_braces(const Text& pattern, const Arguments& arguments) {
 
 std::string in_quotes(std::string_view bytes) {
   constexpr size_t kMaxBytes = 500;
+  const size_t size = valid_utf8_prefix(bytes.substr(0, kMaxBytes));
   Text text;
-  append_python_string(text, Text(bytes.substr(0, kMaxBytes)));
-  return std::string(text.bytes()) + (bytes.size() > kMaxBytes ? "..." : "");
+  append_python_string(text, Text(bytes.substr(0, size)));
+  return std::string(text.bytes()) + (bytes.size() > size ? "..." : "");
 }
 
 }  // namespace llamarada::jinja

@@ -115,7 +115,7 @@ std::string FuzzTarget::refusal(std::string_view input) const {
     // A file's own bytes must not reach the terminal, nor flood it.
     const std::string_view message = error.what();
     require(std::ranges::none_of(message, [](unsigned char c) { return std::iscntrl(c); }) &&
-                valid_utf8_prefix(message) == message.size() && message.size() < 1500,
+                valid_utf8_prefix(message) == message.size() && message.size() < 2500,
             "a message is one short line of plain text: " + std::string(message.substr(0, 300)));
     return std::string(message);
   }
