@@ -1,6 +1,5 @@
 #include <cstdlib>
 #include <exception>
-#include <new>
 
 #include "src/cli/console.h"
 #include "src/cli/flags.h"
@@ -14,6 +13,12 @@ namespace {
 // that long. This runs before OpenMP reads its settings, and cuts the spin to tens of microseconds.
 [[gnu::constructor(101)]] void shorten_spinning() {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "2000", /*replace=*/0);
+}
+
+// Any thread may call it, so no destructor runs.
+[[noreturn]] void exit_with_cause() {
+  print_error(describe(std::current_exception()));
+  std::_Exit(1);
 }
 
 int run_mode(const Flags& flags) {
@@ -43,13 +48,11 @@ int run_mode(const Flags& flags) {
 
 int main(int argc, char** argv) {
   namespace cli = llamarada::cli;
+  std::set_terminate(cli::exit_with_cause);  // for a failure that its thread cannot recover from
   try {
     const std::optional<cli::Flags> flags = cli::parse_flags(argc, argv);
     return flags ? cli::run_mode(*flags) : 0;
-  } catch (const std::bad_alloc&) {
-    cli::print_error("out of memory; use a smaller --context or a smaller model");
-  } catch (const std::exception& error) {
-    cli::print_error(error.what());
+  } catch (...) {
+    cli::exit_with_cause();
   }
-  return 1;
 }

@@ -16,34 +16,13 @@
 #include <cstdint>
 
 #include "kernels/portable.h"
+#include "llamarada/sampling.h"
 #include "src/base/token.h"
 
 namespace llamarada {
 
 // Sampled in place of a token when a logit is NaN or infinite.
 constexpr Token kNonFiniteLogits = -1;
-
-struct Sampling {
-  float temperature = 1;
-  int32_t top_k = 0;  // 0: all
-  float top_p = 1;    // 0 or 1: all
-  float min_p = 0;
-  float repetition_penalty = 1;  // on tokens of the prompt and the reply
-  float presence_penalty = 0;    // on tokens of the reply
-  float frequency_penalty = 0;   // on tokens of the reply, for each use
-  uint32_t choice = 0;           // tells apart replies that share a seed
-  uint64_t seed = 0;
-
-  LLAMARADA_SHARED bool has_top_p() const { return top_p > 0 && top_p < 1; }
-  LLAMARADA_SHARED bool has_penalties() const {
-    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
-  }
-};
-
-struct LogitBias {
-  Token token;
-  float bias;
-};
 
 // How a sequence has used a token: kInPrompt, plus kInReply for each time it was sampled.
 using TokenUse = uint32_t;

@@ -41,7 +41,7 @@ fi
 if ((${#cuda_sources[@]})) && [[ -n $nvcc ]]; then
   toolkit=$(dirname "$(realpath "$nvcc")")/..
   tidy cuda_sources -- -std=c++20 -xcuda --cuda-host-only --cuda-gpu-arch=sm_90 \
-    --cuda-path="$toolkit" -Wno-unknown-cuda-version -I. -isystem "$toolkit/include/cccl" \
+    --cuda-path="$toolkit" -Wno-unknown-cuda-version -I. -Iinclude -isystem "$toolkit/include/cccl" \
     -DCUB_DISABLE_NAMESPACE_MAGIC -DCUB_IGNORE_NAMESPACE_MAGIC_ERROR \
     -DTHRUST_DISABLE_ABI_NAMESPACE -DTHRUST_IGNORE_ABI_NAMESPACE_ERROR
 elif ((${#cuda_sources[@]})); then

@@ -12,7 +12,7 @@ group=${1:-build}
 venv=${LLAMARADA_VENV:-.venv}
 packages=(ca-certificates cmake g++ ninja-build libcli11-dev libcurl4-openssl-dev libedit-dev
   libfmt-dev libhwy-dev libpcre2-dev libutf8proc-dev nettle-dev nlohmann-json3-dev)
-test_packages=(libgmock-dev libgtest-dev python3-venv xz-utils)
+test_packages=(dpkg-dev file git libgmock-dev libgtest-dev python3-venv xz-utils)
 # Debian 12's default Boost is older than 1.81, and Ubuntu has Chromium only as a snap.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
   packages+=(libboost1.81-dev)
@@ -23,7 +23,7 @@ fi
 case $group in
   build) ;;
   test) packages+=("${test_packages[@]}") ;;
-  lint) packages+=("${test_packages[@]}" clang-format-22 clang-tidy-22 git libomp-22-dev) ;;
+  lint) packages+=("${test_packages[@]}" clang-format-22 clang-tidy-22 libomp-22-dev) ;;
   *) echo "usage: tools/setup.sh [test|lint]" >&2 && exit 2 ;;
 esac
 

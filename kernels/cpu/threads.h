@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 
 namespace llamarada::cpu {
 
 // Calls `work(task)` for each task, in any order. `cost` is that of all tasks, in multiply-adds.
+// What a task throws, such as std::bad_alloc, is thrown once the threads have stopped.
 template <class Work>
 void run_tasks(int64_t n_tasks, int64_t cost, const Work& work) {
   constexpr int64_t kWorthSharing = 100'000;  // a few microseconds, like waking the team
@@ -13,8 +15,17 @@ void run_tasks(int64_t n_tasks, int64_t cost, const Work& work) {
     for (int64_t task = 0; task < n_tasks; ++task) work(task);
     return;
   }
+  std::exception_ptr thrown;
 #pragma omp parallel for schedule(dynamic)
-  for (int64_t task = 0; task < n_tasks; ++task) work(task);
+  for (int64_t task = 0; task < n_tasks; ++task) {
+    try {
+      work(task);
+    } catch (...) {
+#pragma omp critical(llamarada_run_tasks)
+      thrown = std::current_exception();
+    }
+  }
+  if (thrown) std::rethrow_exception(thrown);
 }
 
 // At least `count` floats on a 64-byte boundary, valid until this thread asks again.

@@ -16,6 +16,11 @@ set_source_files_properties(
 
 add_executable(run "${PROJECT_SOURCE_DIR}/run.cpp")
 target_link_libraries(run PRIVATE llamarada_cli)
+llamarada_installed(run)
+install(TARGETS run)
+# Build folders share ./run, so packages take the copy in their own.
 if(PROJECT_IS_TOP_LEVEL)
-  set_target_properties(run PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  add_custom_command(TARGET run POST_BUILD BYPRODUCTS "${PROJECT_SOURCE_DIR}/run"
+                     COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_FILE:run> "${PROJECT_SOURCE_DIR}/run"
+                     VERBATIM)
 endif()

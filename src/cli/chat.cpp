@@ -4,6 +4,7 @@
 
 #include "src/base/error.h"
 #include "src/cli/console.h"
+#include "src/cli/interrupt.h"
 #include "src/cli/line_reader.h"
 #include "src/cli/modes.h"
 #include "src/cli/session.h"
@@ -14,10 +15,8 @@ namespace {
 class Conversation {
  public:
   Conversation(const Flags& flags, Engine& engine)
-      : flags_(flags),
-        engine_(engine),
-        template_(engine.chat_template()),
-        sampling_(announce_sampling(flags, engine)) {
+      : flags_(flags), engine_(engine), sampling_(announce_sampling(flags, engine)) {
+    engine.chat_template();  // fails before anyone has typed
     note_omissions(engine.tokenizer(), flags.system_prompt.value_or(""));
     clear();
   }
@@ -29,12 +28,10 @@ class Conversation {
 
   // Throws Error if the message cannot be answered, and changes nothing either way.
   Request ask(const std::string& message) const {
-    std::vector<ChatMessage> messages = history_;
+    std::vector<Message> messages = history_;
     messages.push_back({"user", message});
     note_omissions(engine_.tokenizer(), message);
-    ChatOptions options;
-    options.context = engine_.context();
-    std::vector<Token> prompt = template_.encode(engine_.tokenizer(), messages, options);
+    std::vector<Token> prompt = engine_.tokenize_chat(messages);
     const int n = flags_.n_positions.value_or(0);
     const bool n_binds = n > 0 && n < engine_.context();
     const int limit = n_binds ? n : engine_.context();
@@ -50,19 +47,22 @@ class Conversation {
     return request;
   }
 
-  void answer(const std::string& message, Request request) {
+  Finish answer(const std::string& message, Request request) {
     Reply reply = print_reply(flags_, engine_, std::move(request), "");
-    if (reply.outcome.n_generated == 0) return note("the message was left out of the chat");
-    history_.push_back({"user", message});
-    history_.push_back({"assistant", std::move(reply.text)});
+    if (reply.outcome.n_generated == 0) {
+      note("the message was left out of the chat");
+    } else {
+      history_.push_back({"user", message});
+      history_.push_back({"assistant", std::move(reply.text)});
+    }
+    return reply.outcome.finish;
   }
 
  private:
   const Flags& flags_;
   Engine& engine_;
-  const ChatTemplate template_;
   const Sampling sampling_;
-  std::vector<ChatMessage> history_;
+  std::vector<Message> history_;
 };
 
 }  // namespace
@@ -88,7 +88,8 @@ int chat(const Flags& flags) {
       print_error(error.what());
       continue;
     }
-    conversation.answer(*message, std::move(request));
+    const Finish finish = conversation.answer(*message, std::move(request));
+    if (finish == Finish::kCancelled && !reader.is_terminal()) return kInterruptedStatus;
   }
   return 0;
 }

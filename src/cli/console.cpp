@@ -85,11 +85,13 @@ void print_note(std::string_view line) {
   write_all(STDERR_FILENO, formatted("{}{}\n", break_line ? "\n" : "", line));
 }
 
-void print_error(std::string_view message) {
+void print_error(std::string_view message) try {
   // A message may quote a stranger's file, which must not add lines or steer the terminal.
   std::string line(message);
   std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
   note("error: {}", line);
+} catch (const std::bad_alloc&) {
+  write_all(STDERR_FILENO, "error: out of memory\n");
 }
 
 void show_progress(const std::string& label, uint64_t done, uint64_t total) {

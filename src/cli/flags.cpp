@@ -6,6 +6,8 @@
 #include <map>
 #include <utility>
 
+#include "kernels/speculation.h"
+#include "kernels/step.h"
 #include "src/base/error.h"
 #include "src/cli/console.h"
 
@@ -36,16 +38,18 @@ using Choices = std::vector<std::pair<std::string, Value>>;
 // Declares flags, a section of the help at a time.
 class Parser {
  public:
-  Parser() : app_("Llamarada runs llama-style models on a GPU or a CPU.", "run") {
+  explicit Parser(const std::string& program)
+      : app_("Llamarada runs llama-style models on a GPU or a CPU.", program) {
     app_.option_defaults()->take_last();
     app_.get_formatter()->column_width(34);
     app_.set_version_flag("--version", "Llamarada " LLAMARADA_VERSION);
     app_.footer(
-        "Examples:\n"
-        "  run model.bin -i \"Once upon a time\"\n"
-        "  run hf:HuggingFaceTB/SmolLM2-135M-Instruct -m chat\n"
-        "  run model.gguf -m serve --port 8080\n"
-        "  run model.gguf -m bench --prompt-tokens 512,4096 --json");
+        formatted("Examples:\n"
+                  "  {0} model.bin -i \"Once upon a time\"\n"
+                  "  {0} hf:HuggingFaceTB/SmolLM2-135M-Instruct -m chat\n"
+                  "  {0} model.gguf -m serve --port 8080\n"
+                  "  {0} model.gguf -m bench --prompt-tokens 512,4096 --json",
+                  program));
   }
 
   // The flags that follow are listed under `title`, and mean something in `modes`; none: in all.
@@ -216,7 +220,6 @@ void declare_generation(Parser& parser, Flags& flags) {
 
 void declare_device(Parser& parser, EngineOptions& engine) {
   BackendOptions& backend = engine.backend;
-  CheckpointOptions& checkpoint = engine.checkpoint;
   const std::vector<Mode> modes_with_weights = {kGenerate,   kChat,    kServe,
                                                 kPerplexity, kCompare, kBench};
   parser.section("Device and memory", modes_with_weights);
@@ -227,9 +230,9 @@ void declare_device(Parser& parser, EngineOptions& engine) {
   parser.number("--context", backend.context, 0, kMaxCount,
                 "Positions (the most that fit; perplexity 512)");
   parser.choice(
-      "--weights", checkpoint.weights,
-      Choices<WeightType>{
-          {"bf16", WeightType::kBF16}, {"q8_0", WeightType::kQ8_0}, {"q4_k", WeightType::kQ4_K}},
+      "--weights", engine.conversion,
+      Choices<Conversion>{
+          {"bf16", Conversion::kBF16}, {"q8_0", Conversion::kQ8_0}, {"q4_k", Conversion::kQ4_K}},
       "Convert at load (keep the file's values)");
   parser.choice("--kv", backend.kv,
                 Choices<KvType>{{"native", KvType::kNative}, {"q8", KvType::kQ8}},
@@ -241,11 +244,10 @@ void declare_device(Parser& parser, EngineOptions& engine) {
   parser.flag("--no-pack", backend.pack_bf16, false, "Keep bf16 weights in 16 bits rather than 12");
 
   parser.section("What a .bin cannot record", modes_with_weights);
-  parser.number("--rope-theta", checkpoint.rope_theta, 1., 1e12,
-                "RoPE's base (10000; Llama 3 500000)");
-  parser.number("--rope-llama3-factor", checkpoint.rope_llama3_factor, 1., 1e6,
+  parser.number("--rope-theta", engine.rope_theta, 1., 1e12, "RoPE's base (10000; Llama 3 500000)");
+  parser.number("--rope-llama3-factor", engine.rope_llama3_factor, 1., 1e6,
                 "8 for Llama 3.1 and 3.3, 32 for Llama 3.2");
-  parser.number("--norm-eps", checkpoint.norm_eps, 0.F, 1.F, "RMSNorm's epsilon (1e-5)");
+  parser.number("--norm-eps", engine.norm_eps, 0.F, 1.F, "RMSNorm's epsilon (1e-5)");
   parser.number("--model-context", engine.model_context, 1, kMaxCount,
                 "Positions that the model was trained on");
 }
@@ -305,7 +307,7 @@ Sampling Flags::sampling_over(const Sampling& defaults) const {
 
 std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   Flags flags;
-  Parser parser;
+  Parser parser(std::filesystem::path(argv[0]).filename());
   declare_input(parser, flags);
   declare_generation(parser, flags);
   declare_device(parser, flags.engine);

@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "src/engine/engine.h"
+#include "llamarada/engine.h"
+#include "src/engine/sampling_defaults.h"
 #include "src/server/options.h"
 
 namespace llamarada::cli {

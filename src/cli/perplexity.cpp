@@ -8,7 +8,6 @@
 #include "src/cli/modes.h"
 #include "src/cli/report.h"
 #include "src/cli/session.h"
-#include "src/engine/logprobs.h"
 
 namespace llamarada::cli {
 

@@ -6,6 +6,7 @@
 
 #include "src/cli/console.h"
 #include "src/cli/interrupt.h"
+#include "src/engine/request.h"
 
 namespace llamarada::cli {
 namespace {
@@ -53,7 +54,7 @@ void note_speed(const Engine& engine, const Outcome& outcome) {
 Engine& open_engine(const EngineOptions& options) {
   static auto& engines = *new std::list<Engine>;
   Engine& engine = engines.emplace_back(options);
-  const int declared = engine.config().max_context;
+  const int declared = engine.model_context();
   const bool is_cut = options.backend.context == 0 && engine.context() < declared;
   note("{} on {}, context {}{}, loaded in {:.2f} s", engine.family(), engine.info().device,
        engine.context(),
@@ -101,7 +102,7 @@ Sampling announce_sampling(const Flags& flags, const Engine& engine) {
 
 Request reply_request(const Flags& flags, const Engine& engine, std::vector<Token> prompt) {
   Request request = engine.new_request(std::move(prompt));
-  validate(request, engine.config().vocab_size, engine.context());
+  validate(request, engine.vocab_size(), engine.context());
   if (flags.ignore_eos) request.end_tokens.clear();
   request.max_tokens =
       std::min(flags.max_tokens.value_or(flags.n_positions ? INT32_MAX : kDefaultMaxTokens),

@@ -4,9 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "llamarada/engine.h"
 #include "src/cli/flags.h"
-#include "src/engine/engine.h"
-#include "src/engine/text_stream.h"
+#include "src/engine/source.h"
+#include "src/engine/speed.h"
 
 namespace llamarada::cli {
 

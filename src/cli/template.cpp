@@ -2,6 +2,7 @@
 #include "src/base/error.h"
 #include "src/cli/console.h"
 #include "src/cli/modes.h"
+#include "src/engine/source.h"
 
 namespace llamarada::cli {
 

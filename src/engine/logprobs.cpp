@@ -1,4 +1,4 @@
-#include "src/engine/logprobs.h"
+#include "llamarada/logprobs.h"
 
 #include <algorithm>
 #include <cmath>

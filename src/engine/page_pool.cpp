@@ -55,6 +55,7 @@ void PagePool::publish(std::span<const Page> table, std::span<const Token> cache
     if (cached.empty()) break;
     const auto tokens = cached.first(std::min<size_t>(cached.size(), kPageSize));
     Node& node = nodes_[page];
+    node.tokens.reserve(kPageSize);  // first, so that a lack of memory leaves the tree whole
     if (node.tokens.empty()) {
       node.parent = parent;
       nodes_[parent].children.push_back(page);

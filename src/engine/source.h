@@ -1,30 +1,14 @@
-// Where a model comes from, and the parts of it that need no weights.
+// Finding a model, and opening the parts of it that need no weights.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <functional>
-#include <string>
 
+#include "llamarada/options.h"
 #include "src/formats/checkpoint.h"
 #include "src/text/chat_template.h"
 #include "src/text/tokenizer.h"
 
 namespace llamarada {
-
-struct Source {
-  std::string model;  // a file, a folder or hf:owner/name[:file]
-  // Each replaces the model's own, unless it is empty.
-  std::filesystem::path tokenizer = {}, chat_template = {};
-  std::string draft = {};  // like `model`: a small one that guesses for it; empty: lookup does
-
-  std::function<void(const std::string& line)> on_notice = {};  // what the user should know
-  std::function<void(const std::string& file, uint64_t done, uint64_t total)> on_download = {};
-
-  void notice(const std::string& line) const {
-    if (on_notice) on_notice(line);
-  }
-};
 
 // The model's path on this machine, after downloading it if need be.
 std::filesystem::path locate(const Source& source);

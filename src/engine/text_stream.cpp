@@ -1,4 +1,4 @@
-#include "src/engine/text_stream.h"
+#include "llamarada/text_stream.h"
 
 #include <algorithm>
 #include <memory>

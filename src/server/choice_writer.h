@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "src/engine/logprobs.h"
+#include "llamarada/logprobs.h"
 #include "src/server/order.h"
 #include "src/text/decoder.h"
 

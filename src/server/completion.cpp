@@ -5,7 +5,6 @@
 #include <utility>
 #include <variant>
 
-#include "src/engine/text_stream.h"
 #include "src/server/api_error.h"
 #include "src/server/choice_writer.h"
 #include "src/server/json.h"
@@ -75,12 +74,6 @@ Request request_for(const Order& order, int choice, const ServedModel& model,
   return request;
 }
 
-ApiError failure(const std::exception_ptr& error) try {
-  std::rethrow_exception(error);
-} catch (const std::exception& thrown) {
-  return {500, thrown.what()};
-}
-
 class Completion : public Pending {
  public:
   Completion(Order order, const ServedModel& model, Wake wake)
@@ -115,7 +108,7 @@ class Completion : public Pending {
     for (const Update& update : mailbox_->take()) {
       const auto* outcome = std::get_if<Outcome>(&update.news);
       if (outcome != nullptr && outcome->error) {
-        const ApiError error = failure(outcome->error);
+        const ApiError error(500, describe(outcome->error));
         model_.options.on_notice(formatted("a request failed: {}", error.what()));
         response.status = error.status();
         response.body += order_.is_streamed ? event(error.json()) : error.json();

@@ -25,6 +25,7 @@ void Dispatcher::submit(std::vector<Request> requests) {
         --n_unfinished_;
         metrics_.add(outcome);
       }
+      if (outcome.error) has_failure_ = true;
       next(outcome);
     };
   }
@@ -48,7 +49,7 @@ Metrics Dispatcher::metrics() const {
   return metrics;
 }
 
-void Dispatcher::run() {
+void Dispatcher::run(const std::function<void(const std::exception_ptr&)>& on_loss) {
   for (std::vector<Request> arrived;; arrived.clear()) {
     {
       std::unique_lock lock(mutex_);
@@ -61,6 +62,11 @@ void Dispatcher::run() {
     }
     for (Request& request : arrived) engine_.submit(std::move(request));
     engine_.step();
+    try {
+      if (std::exchange(has_failure_, false)) engine_.check_device();
+    } catch (const Error&) {
+      on_loss(std::current_exception());
+    }
   }
 }
 

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "src/engine/engine.h"
+#include "llamarada/engine.h"
 #include "src/server/metrics.h"
 
 namespace llamarada::server {
@@ -19,13 +19,15 @@ class Dispatcher {
   void submit(std::vector<Request> requests);
   Metrics metrics() const;
 
-  // Steps the engine, or sleeps, until `stop` has been called and every request has ended.
-  void run();
+  // Steps the engine, or sleeps, until `stop` has been called and every request has ended. Calls
+  // `on_loss` whenever a request has failed and left the device unusable.
+  void run(const std::function<void(const std::exception_ptr&)>& on_loss);
   void stop();
 
  private:
   Engine& engine_;
   const int capacity_;
+  bool has_failure_ = false;  // in this step; for the engine's thread
 
   // Held for a swap or a copy, never during a step or a callback.
   mutable std::mutex mutex_;

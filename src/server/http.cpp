@@ -320,6 +320,7 @@ struct HttpServer::Network {
   asio::io_context context;
   tcp::acceptor acceptor{context};
   tcp::endpoint endpoint;
+  asio::signal_set signals{context};
 };
 
 HttpServer::HttpServer(const std::string& host, int port) : network_(std::make_unique<Network>()) {
@@ -353,7 +354,9 @@ void HttpServer::run(Service& service, const HttpLimits& limits,
                      const std::function<void()>& on_start, const std::function<void()>& on_stop) {
   asio::io_context& context = network_->context;
   Site site{service, limits};
-  asio::signal_set signals(context, SIGINT, SIGTERM);
+  asio::signal_set& signals = network_->signals;
+  signals.add(SIGINT);
+  signals.add(SIGTERM);
   signals.async_wait([&](error_code, int) {
     signals.clear();
     site.is_stopping = true;
@@ -367,6 +370,10 @@ void HttpServer::run(Service& service, const HttpLimits& limits,
   asio::co_spawn(context, sweep(site), rethrow);
   on_start();
   context.run();
+}
+
+void HttpServer::stop() {
+  asio::post(network_->context, [this] { network_->signals.cancel(); });
 }
 
 }  // namespace llamarada::server

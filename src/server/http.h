@@ -77,6 +77,8 @@ class HttpServer {
   // signal ends the process. Calls `on_start` once signals are caught, and `on_stop` at the first.
   void run(Service& service, const HttpLimits& limits, const std::function<void()>& on_start,
            const std::function<void()>& on_stop);
+  // Does what the first signal does. Any thread may call it once `run` has started.
+  void stop();
 
  private:
   struct Network;

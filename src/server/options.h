@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "src/engine/request.h"
+#include "llamarada/request.h"
 
 namespace llamarada::server {
 

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <utility>
 
+#include "src/engine/request.h"
 #include "src/server/api_error.h"
 #include "src/server/json.h"
 #include "src/server/messages.h"

@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "src/engine/engine.h"
+#include "llamarada/engine.h"
 #include "src/server/options.h"
 #include "src/server/reply_parser.h"
+#include "src/text/chat_template.h"
 
 namespace llamarada::server {
 

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "kernels/step.h"
 #include "src/server/access.h"
 #include "src/server/api_error.h"
 #include "src/server/completion.h"
@@ -93,8 +94,8 @@ class Api : public Service {
     return refusal(error);
   } catch (const Error& error) {
     return refusal(400, error.what());
-  } catch (const std::exception& error) {
-    return refusal(500, error.what());
+  } catch (...) {
+    return refusal(500, describe(std::current_exception()));
   }
 
   HttpResponse refusal(int status, const std::string& message) override {
@@ -169,7 +170,13 @@ void Server::run(Engine& engine) {
     http_.run(api, limits, on_start, on_stop);
     dispatcher.stop();
   });
-  [&]() noexcept { dispatcher.run(); }();
+  std::exception_ptr loss;
+  [&]() noexcept {
+    dispatcher.run([&](const std::exception_ptr& error) {
+      if (!std::exchange(loss, error)) http_.stop();
+    });
+  }();
+  if (loss) std::rethrow_exception(loss);
 }
 
 }  // namespace llamarada::server

@@ -1,7 +1,7 @@
 // An OpenAI-compatible API and a chat page, over one engine.
 #pragma once
 
-#include "src/engine/engine.h"
+#include "llamarada/engine.h"
 #include "src/server/http.h"
 #include "src/server/options.h"
 
@@ -12,7 +12,8 @@ class Server {
   // Takes the port, so that a mistake shows before a model is loaded.
   explicit Server(ServerOptions options);
 
-  // Steps the engine on the calling thread, until HttpServer::run ends.
+  // Steps the engine on the calling thread, until HttpServer::run ends. If the device is lost, the
+  // requests under way get their errors, and then this throws.
   void run(Engine& engine);
 
  private:

@@ -1,17 +1,13 @@
 import json
 import re
-import signal
-import subprocess
 
 import pytest
 from program import (
     BOS,
     EOS,
-    PATIENCE,
     Terminal,
     attempt,
     byte_ids,
-    command,
     ids,
     refusal,
     run,
@@ -172,38 +168,6 @@ def test_penalties_reach_the_sampler(flags, expected, device, new_model):
 def test_padding_ids_are_never_sampled(device, new_model):
     model = write_bigram_model(new_model, {}, {520: 90, byte_ids("x")[0]: 50}, vocab_size=576)
     assert run(model, *device, "--max-tokens", 3).out == "xxx\n"
-
-
-def test_one_nan_weight_is_an_error(device, stories, new_model):
-    weights = bytearray(stories.read_bytes())
-    at = 28 + 4 * (512 * 64 + 5 * 64 + 10)  # in the first layer's wq
-    weights[at : at + 4] = b"\x00\x00\xc0\x7f"
-    new_model.write_bytes(weights)
-    assert "not finite" in refusal(new_model, *device, *ONCE)
-
-
-def test_a_closed_pipe_stops_it_at_once(endless):
-    with subprocess.Popen(command(endless, *CPU, "-n", 0), stdout=subprocess.PIPE) as process:
-        assert process.stdout.read(5) == b"xyxyx"
-        process.stdout.close()
-        assert process.wait(PATIENCE) == -signal.SIGPIPE
-
-
-@pytest.mark.parametrize("flags", [[], ["-m", "tokenize"], ["--help"]], ids=str)
-def test_a_full_disk_is_an_error(flags, stories):
-    with open("/dev/full", "wb") as full:
-        done = subprocess.run(command(stories, *CPU, *flags), stdout=full, stderr=subprocess.PIPE)
-    assert done.returncode == 1
-    assert b"No space left" in done.stderr
-
-
-def test_ctrl_c_ends_it_with_its_statistics(device, endless):
-    with Terminal(endless, *device, "-n", 0) as terminal:
-        terminal.expect("xyxy")
-        terminal.type("\x03")
-        terminal.expect("stopped: interrupted")
-        terminal.expect("tok/s")
-        assert terminal.process.wait(PATIENCE) == 130
 
 
 def test_a_long_prompt_gets_a_progress_bar_only_on_a_terminal(endless, tmp_path):

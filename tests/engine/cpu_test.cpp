@@ -1,10 +1,9 @@
 // The scheduler and the public API on the CPU back end, with real arithmetic.
 #include <cmath>
 
+#include "llamarada/engine.h"
 #include "src/base/error.h"
-#include "src/engine/engine.h"
-#include "src/engine/logprobs.h"
-#include "src/engine/text_stream.h"
+#include "src/engine/speed.h"
 #include "tests/engine/harness.h"
 #include "tests/support/close.h"
 #include "tests/support/data.h"

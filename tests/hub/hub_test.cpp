@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <future>
@@ -224,6 +227,24 @@ TEST_F(Hub, BadNamesAndAnswersAreRefused) {
   expect_error("hf:o/m", "outside the repository");
   commit_ = "..";
   expect_error("hf:o/m", "not a checksum");
+}
+
+TEST_F(Hub, AFullDiskIsNamedBeforeOrDuringADownload) {
+  rlimit usual = {};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit seven_bytes = {7, usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &seven_bytes);
+  expect_error("hf:o/m", "File too large");
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_EQ(read(blob().string() + ".incomplete"), "0123456");
+  EXPECT_EQ(read(fetch()), "0123456789");
+
+  fs::remove_all(options_.cache);
+  fault_ = [room = fs::space(scratch_folder()).capacity](const MockRequest&, MockReply& reply) {
+    if (reply.status == 302) reply.headers["X-Linked-Size"] = std::to_string(room + 1);
+  };
+  expect_error("hf:o/m", "free; make room");
 }
 
 TEST_F(Hub, ACacheThatCannotBeWrittenIsNamed) {

@@ -230,6 +230,18 @@ def test_a_second_signal_stops_at_once(build_folder, trained_model):
         assert server.process.wait(PATIENCE) == -signal.SIGTERM
 
 
+def test_a_lost_device_answers_what_is_under_way_and_ends_the_server(build_folder, trained_model):
+    program = [build_folder / "tests" / "simulated_device", 20_000, 0, 0]
+    server = Server(
+        trained_model, "--slots", 1, program=program, environment={"LOST_AFTER_STEPS": "50"}
+    )
+    with server.connect(wire(TEXT, LONG)) as running, server.connect(wire(TEXT, LONG)) as queued:
+        for connection in (running, queued):
+            assert "device is lost" in read_response(connection).error(500)["message"]
+    assert server.process.wait(PATIENCE) == 1
+    assert server.process.stderr.read().endswith("error: the simulated device is lost\n")
+
+
 def test_the_load_tool_times_a_server(simulated):
     server = simulated(1000, 1)
     flags = ["--streams", "1", "3", "--rounds", "2", "--json"]

@@ -13,8 +13,9 @@
 
 #include "kernels/cpu/lookup.h"
 #include "kernels/cpu/sample.h"
+#include "llamarada/engine.h"
 #include "src/base/error.h"
-#include "src/engine/engine.h"
+#include "src/engine/scheduler.h"
 
 namespace llamarada {
 namespace {
@@ -31,7 +32,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Text, kind, n_prompt, tokens, drafted)
 
 Engine open(const std::string& model) {
   return Engine({.source = {model},
-                 .checkpoint = {.weights = WeightType::kQ8_0},
+                 .conversion = Conversion::kQ8_0,
                  .backend = {.context = kContext, .n_slots = kBatch}});
 }
 
@@ -45,10 +46,9 @@ std::vector<Text> read_prompts(const Engine& engine) {
       message += message.empty() ? line : '\n' + line;
     }
   }
-  const ChatTemplate chat = engine.chat_template();
   std::vector<Text> texts;
   for (const auto& [kind, message] : messages) {
-    const std::vector<Token> prompt = chat.encode(engine.tokenizer(), {{"user", message}});
+    const std::vector<Token> prompt = engine.tokenize_chat({{"user", message}});
     texts.push_back({kind, static_cast<int>(prompt.size()), prompt, {}});
   }
   return texts;

@@ -3,8 +3,10 @@
 //   simulated_device STEP_US ROW_US PROMPT_TOKEN_US MODEL [FLAGS...]
 //
 // A decode step takes STEP_US, and ROW_US more for each row. The tokens are FakeBackend's, so the
-// model's vocabulary must have at least 1000.
+// model's vocabulary must have at least 1000. With $LOST_AFTER_STEPS, the device fails for good
+// after that many steps, as a GPU does after a fault in a kernel.
 #include <algorithm>
+#include <cstdlib>
 #include <deque>
 #include <string>
 
@@ -23,7 +25,9 @@ struct Pace {
 // Like a GPU, it does its work in order while the host goes on, and is waited for by spinning.
 class SimulatedDevice : public FakeBackend {
  public:
-  SimulatedDevice(const FakeShape& shape, const Pace& pace) : FakeBackend(shape), pace_(pace) {}
+  SimulatedDevice(const FakeShape& shape, const Pace& pace) : FakeBackend(shape), pace_(pace) {
+    if (const char* count = std::getenv("LOST_AFTER_STEPS")) n_steps_left_ = std::stoll(count);
+  }
 
   void prefill(const Chunk& chunk, std::span<float> logits) override {
     enqueue(pace_.prompt_token_us * static_cast<double>(chunk.tokens.size()));
@@ -34,17 +38,27 @@ class SimulatedDevice : public FakeBackend {
     FakeBackend::set_rows(rows);
   }
   void launch(int n_guesses) override {
+    --n_steps_left_;
+    require_alive();
     step_ends_.push_back(enqueue(pace_.step_us + pace_.row_us * n_rows_ * (1 + n_guesses)));
     FakeBackend::launch(n_guesses);
   }
   std::span<const Sampled> collect() override {
+    require_alive();
     wait_until(step_ends_.front());
     step_ends_.pop_front();
     return FakeBackend::collect();
   }
-  void synchronize() override { wait_until(busy_until_); }
+  void synchronize() override {
+    require_alive();
+    wait_until(busy_until_);
+  }
 
  private:
+  void require_alive() const {
+    if (n_steps_left_ < 0) fail("the simulated device is lost");
+  }
+
   static void wait_until(Clock::time_point time) {
     while (Clock::now() < time) continue;
   }
@@ -56,6 +70,7 @@ class SimulatedDevice : public FakeBackend {
 
   Pace pace_;
   int n_rows_ = 0;
+  int64_t n_steps_left_ = INT64_MAX;
   Clock::time_point busy_until_;
   std::deque<Clock::time_point> step_ends_;
 };

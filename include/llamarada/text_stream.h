@@ -6,10 +6,11 @@
 #include <string_view>
 #include <vector>
 
-#include "src/engine/request.h"
-#include "src/text/tokenizer.h"
+#include "llamarada/request.h"
 
 namespace llamarada {
+
+class Tokenizer;  // from Engine::tokenizer
 
 struct TextStream {
   std::vector<std::string> stops = {};  // the reply ends before the first of these, as kStopped

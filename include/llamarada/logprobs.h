@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "src/engine/request.h"
+#include "llamarada/request.h"
 
 namespace llamarada {
 

@@ -1,0 +1,1 @@
+llamarada_test(library llamarada::llamarada)
