@@ -1,10 +1,25 @@
 // Sharing a kernel's work among the calling thread's OpenMP team.
 #pragma once
 
+#include <omp.h>
+
 #include <cstdint>
 #include <exception>
 
 namespace llamarada::cpu {
+
+// Sets the size of the calling thread's team while it lives. The setting is the host program's too,
+// and the next engine's default.
+class TeamSize {
+ public:
+  explicit TeamSize(int n_threads) { omp_set_num_threads(n_threads); }
+  TeamSize(const TeamSize&) = delete;
+  TeamSize& operator=(const TeamSize&) = delete;
+  ~TeamSize() { omp_set_num_threads(previous_); }
+
+ private:
+  const int previous_ = omp_get_max_threads();
+};
 
 // Calls `work(task)` for each task, in any order. `cost` is that of all tasks, in multiply-adds.
 // What a task throws, such as std::bad_alloc, is thrown once the threads have stopped.

@@ -1,14 +1,13 @@
 // The CPU back end. Every call finishes its work before it returns.
 #include "models/backend.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "kernels/cpu/lookup.h"
 #include "kernels/cpu/sample.h"
+#include "kernels/cpu/threads.h"
 #include "models/checks.h"
 #include "models/cpu/network.h"
 #include "models/memory_plan.h"
@@ -21,6 +20,7 @@ namespace {
 
 constexpr int32_t kUnmapped = -1;
 constexpr float kNeverSampled = -1e30F;  // a logit; the sampler refuses an infinite one
+constexpr int64_t kSamplingCost = 100;   // of one logit, as run_tasks counts; a rough figure
 
 // BackendInfo's costs for lookup. On one Zen 5 thread, steps with 1, 3 and 7 guesses took 2.2, 2.8
 // and 4.4 plain steps with SmolLM2-1.7B in Q8_0, and 1.4, 1.7 and 2.4 with the 135M in BF16.
@@ -90,7 +90,7 @@ class CpuBackend final : public Backend {
     const int n_outputs = check_chunk(config_, info_, chunk, logits.size());
     const std::vector<Row> rows = chunk.rows();
     require_mapped(chunk.slot, rows.back().position);
-    omp_set_num_threads(n_threads_);
+    const TeamSize team(n_threads_);
     network_.run(rows, n_outputs, logits.data());
     if (draft_) run_draft(*draft_, rows, 0);
   }
@@ -120,7 +120,7 @@ class CpuBackend final : public Backend {
     require_in_flight(false);
     check_step(config_, info_, rows_, n_guesses);
     for (const Row& row : rows_) require_mapped(row.slot, row.position + n_guesses);
-    omp_set_num_threads(n_threads_);
+    const TeamSize team(n_threads_);
     if (draft_) {
       guess_by_draft(*draft_, n_guesses);
     } else if (n_guesses > 0) {
@@ -134,9 +134,8 @@ class CpuBackend final : public Backend {
     network_.run(checked, static_cast<int>(checked.size()), logits_.as<float>());
     const int n_rows = static_cast<int>(rows_.size());
     sampled_.resize(n_rows);
-#pragma omp parallel for if (n_rows > 1)
-    for (int r = 0; r < n_rows; ++r)
-      sampled_[r] = advance(rows_[r], r * (1 + n_guesses), n_guesses);
+    run_tasks(n_rows, kSamplingCost * n_rows * n_tokens_,
+              [&](int64_t r) { sampled_[r] = advance(rows_[r], r * (1 + n_guesses), n_guesses); });
     in_flight_ = true;
   }
 
@@ -250,7 +249,7 @@ class CpuBackend final : public Backend {
 
   // Samples a sequence's rows, from `first_logits` on, for as long as its guesses were right, and
   // moves its row on. A row that failed keeps its old token.
-  Sampled advance(Row& row, int first_logits, int n_guesses) {
+  Sampled advance(Row& row, int64_t first_logits, int n_guesses) {
     Sampler& sampler = samplers_[row.slot];
     Sampled sampled;
     for (bool was_guessed = true; was_guessed && sampled.count <= n_guesses; ++sampled.count) {
@@ -315,7 +314,7 @@ std::unique_ptr<Backend> make_cpu_backend(const Model& model, const BackendOptio
                    // With a draft, a plain step has its first pass already.
                    .checking_cost = cpu::kCheckingCost * (1 - draft_share) - draft_share,
                    .guess_cost = cpu::kGuessCost * (1 - draft_share) + draft_share};
-  omp_set_num_threads(n_threads);
+  const cpu::TeamSize team(n_threads);
   int64_t done = 0;
   return std::make_unique<cpu::CpuBackend>(model, options, std::move(info), n_tokens, n_threads,
                                            [&](int64_t ready) {

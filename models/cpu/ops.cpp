@@ -15,7 +15,7 @@ void add(const float* addend, int64_t count, float* sum) {
   for (int64_t i = 0; i < count; ++i) sum[i] += addend[i];
 }
 
-// Calls `work(row)` for each row, on all threads if that repays waking them.
+// Calls `work(row)` for each row, on all threads if that repays waking them. It must not throw.
 template <class Work>
 void for_each_row(int n_rows, const Work& work) {
   if (n_rows < 16) {

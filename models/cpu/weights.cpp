@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/convert.h"
+#include "kernels/cpu/threads.h"
 
 namespace llamarada::cpu {
 namespace {
@@ -16,12 +17,11 @@ Tensor convert(const MatrixPart& part, std::byte* out) {
   constexpr int64_t kRowsAtOnce = 16;
   const Tensor& stored = part.stored;
   const int64_t stride = row_bytes(part.run_as, stored.cols);
-  convert_rows(stored, 0, 0, part.run_as, out);  // a refusal cannot be thrown out of the threads
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t first = 0; first < stored.rows; first += kRowsAtOnce) {
+  run_tasks(ceil_div(stored.rows, kRowsAtOnce), stored.rows * stored.cols, [&](int64_t task) {
+    const int64_t first = task * kRowsAtOnce;
     convert_rows(stored, first, std::min(kRowsAtOnce, stored.rows - first), part.run_as,
                  out + first * stride);
-  }
+  });
   return {.type = part.run_as, .rows = stored.rows, .cols = stored.cols, .data = out};
 }
 
