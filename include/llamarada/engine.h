@@ -15,13 +15,12 @@
 #include "llamarada/logprobs.h"
 #include "llamarada/options.h"
 #include "llamarada/request.h"
+#include "llamarada/statistics.h"
 #include "llamarada/text_stream.h"
 
 namespace llamarada {
 
 class ChatTemplate;
-struct Load;
-struct Speed;
 
 struct Message {
   std::string role;  // "system", "user" or "assistant"
@@ -44,6 +43,7 @@ class Engine {
   int n_tokens() const;       // ids from here up are padding, and never sampled
   double load_seconds() const;
 
+  // These two throw for a text that is sure not to fit the context.
   // A raw prompt, led by BOS if the model expects it. Names of control tokens become those tokens.
   std::vector<Token> tokenize(std::string_view text) const;
   // The prompt for the assistant's next turn. Names of control tokens stay text.

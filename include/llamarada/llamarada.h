@@ -1,8 +1,9 @@
 // The C API: one generation at a time, over llamarada/engine.h.
 //
-// A function that fails returns false or NULL, and llamarada_error then has the cause. Strings are
-// UTF-8. Pointers must not be NULL unless a comment says so. One thread at a time may generate with
-// an engine, while any thread calls the functions that take it as const, or cancels.
+// A function that fails returns false, 0 or NULL, and llamarada_error then has the cause. Strings
+// are UTF-8. A NULL pointer is a failure, unless a comment allows it or its array is empty. One
+// thread at a time may generate with an engine, while any thread calls the functions that take it
+// as const, or cancels. A callback must return, and must not close the engine.
 #pragma once
 
 #include <stdbool.h>
@@ -48,9 +49,9 @@ typedef struct {
   // Each may be NULL.
   void (*on_text)(const char* text, size_t size,
                   void* user);                  // whole characters, not NUL-terminated
-  bool (*on_token)(int32_t token, void* user);  // false stops the reply
+  bool (*on_token)(int32_t token, void* user);  // false stops the reply before this token's text
   // The logits that follow each position from `logits_from` on; if that is negative, from the
-  // prompt's last.
+  // prompt's last, which has them only if max_tokens is 1 or more.
   void (*on_logits)(int position, const float* logits, size_t n_logits, void* user);
   int logits_from;
   void* user;
@@ -93,7 +94,7 @@ bool llamarada_new_request(const llamarada_engine* engine, llamarada_request* re
 bool llamarada_generate(llamarada_engine* engine, const int32_t* prompt, size_t n_prompt,
                         const llamarada_request* request, llamarada_outcome* outcome);
 // Ends the generation under way, if there is one, within a step. A signal handler may call it too.
-void llamarada_cancel(llamarada_engine* engine);
+void llamarada_cancel(llamarada_engine* engine);  // takes NULL too
 
 // NOLINTEND(modernize-use-using)
 #ifdef __cplusplus

@@ -17,15 +17,15 @@ struct Logprob {
 };
 
 struct LogprobOptions {
-  int n_tokens = 0;          // ids from here up are padding
+  int n_tokens = 0;          // ids from here up are padding, as by Engine::n_tokens; 0: none is
   int n_top = 0;             // the likeliest tokens to report beside each one, best first
   bool with_prompt = false;  // whose first token nothing predicts
 };
 
 using LogprobReport = std::function<void(Logprob chosen, std::span<const Logprob> top)>;
 
-// Has `request` report each token of its reply. Takes the place of its on_logits, and runs after
-// its on_token.
+// Has `request` report each token of its reply but an end token. Takes the place of its on_logits
+// and logits_from, and runs after its on_token.
 void report_logprobs(Request& request, const LogprobOptions& options, LogprobReport report);
 
 }  // namespace llamarada

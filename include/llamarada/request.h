@@ -65,8 +65,8 @@ struct Request {
 
   // The logits [vocab_size] that follow each position from `logits_from` on, before bias and
   // penalties; by default from the prompt's last. They stay valid during on_token for the token
-  // that they gave. Asking for them slows decoding, as no step is launched until the last has been
-  // read.
+  // that they gave. The prompt's last position has them only if max_tokens is 1 or more. Asking for
+  // them slows decoding, as no step is launched until the last has been read.
   std::function<void(int position, std::span<const float> logits)> on_logits = {};
   std::optional<int> logits_from = {};
 

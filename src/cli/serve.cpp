@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "kernels/step.h"
 #include "src/base/error.h"
 #include "src/cli/console.h"
 #include "src/cli/modes.h"

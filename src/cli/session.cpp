@@ -4,9 +4,10 @@
 #include <list>
 #include <utility>
 
+#include "kernels/sampling.h"
 #include "src/cli/console.h"
 #include "src/cli/interrupt.h"
-#include "src/engine/request.h"
+#include "src/engine/request_checks.h"
 
 namespace llamarada::cli {
 namespace {

@@ -7,7 +7,6 @@
 #include "llamarada/engine.h"
 #include "src/cli/flags.h"
 #include "src/engine/source.h"
-#include "src/engine/speed.h"
 
 namespace llamarada::cli {
 

@@ -10,6 +10,7 @@
 
 #include "src/base/error.h"
 #include "src/engine/draft.h"
+#include "src/engine/request_checks.h"
 #include "src/engine/sampling_defaults.h"
 #include "src/engine/scheduler.h"
 #include "src/engine/speed.h"

@@ -8,6 +8,7 @@
 
 #include "models/checks.h"
 #include "src/base/error.h"
+#include "src/engine/request_checks.h"
 
 namespace llamarada {
 namespace {

@@ -15,18 +15,12 @@
 #include <optional>
 #include <vector>
 
+#include "llamarada/statistics.h"
 #include "models/backend.h"
 #include "src/engine/kv_cache.h"
-#include "src/engine/request.h"
 #include "src/engine/sequence.h"
 
 namespace llamarada {
-
-struct Load {
-  int n_waiting = 0, n_running = 0;
-  int n_idle_pages = 0;
-  int64_t n_pauses = 0;  // ever
-};
 
 // One thread at a time calls it.
 class Scheduler {

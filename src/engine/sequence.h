@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "kernels/step.h"
+#include "llamarada/request.h"
 #include "src/engine/guess_policy.h"
 #include "src/engine/page_pool.h"
-#include "src/engine/request.h"
 
 namespace llamarada {
 

@@ -33,7 +33,7 @@ class Streamer {
 
  private:
   void show(std::string_view text) const {
-    if (!text.empty()) on_text_(text);
+    if (on_text_ && !text.empty()) on_text_(text);
   }
 
   const Tokenizer& tokenizer_;

@@ -44,14 +44,29 @@ auto guarded(const Work& work) noexcept -> decltype(work()) {
   }
 }
 
+template <class T>
+T* required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) fail("{} is NULL; give one", name);
+  return pointer;
+}
+
+template <class T>
+std::span<const T> array_of(const T* items, size_t count, std::string_view name) {
+  return {count == 0 ? items : required(items, name), count};
+}
+
+const Engine& engine_of(const llamarada_engine* handle) {
+  return required(handle, "engine")->engine;
+}
+
 // A copy for llamarada_free, with a zero after it.
 template <class Items>
-auto* handed_over(const Items& items, size_t* count) {
+auto* handed_over(const Items& items, size_t* count, std::string_view count_name) {
+  *required(count, count_name) = items.size();
   using Item = typename Items::value_type;
   auto* copy = static_cast<Item*>(std::calloc(items.size() + 1, sizeof(Item)));
   if (copy == nullptr) throw std::bad_alloc();
   std::ranges::copy(items, copy);
-  *count = items.size();
   return copy;
 }
 
@@ -95,34 +110,44 @@ Request request_of(const Engine& engine, std::span<const Token> prompt,
   if (given.on_token != nullptr) {
     request.on_token = [&given](Token token) { return given.on_token(token, given.user); };
   }
-  const auto on_text = [&given](std::string_view text) {
-    if (given.on_text != nullptr) given.on_text(text.data(), text.size(), given.user);
-  };
-  stream_text(request, engine.tokenizer(),
-              {{given.stops, given.stops + given.n_stops}, given.starts_text, on_text});
+  TextStream stream{.starts_text = given.starts_text};
+  for (const char* stop : array_of(given.stops, given.n_stops, "stops")) {
+    stream.stops.emplace_back(required(stop, "a stop string"));
+  }
+  if (given.on_text != nullptr) {
+    stream.on_text = [&given](std::string_view text) {
+      given.on_text(text.data(), text.size(), given.user);
+    };
+  }
+  stream_text(request, engine.tokenizer(), std::move(stream));
   return request;
 }
 
 }  // namespace
 }  // namespace llamarada
 
-using llamarada::guarded, llamarada::handed_over;
+using llamarada::array_of, llamarada::engine_of, llamarada::guarded, llamarada::handed_over,
+    llamarada::required;
 
 const char* llamarada_error() { return llamarada::describe(llamarada::last_error); }
 
 llamarada_engine* llamarada_open(const llamarada_options* options) {
-  return guarded([&] { return new llamarada_engine(llamarada::options_of(*options)); });
+  return guarded(
+      [&] { return new llamarada_engine(llamarada::options_of(*required(options, "options"))); });
 }
 
 void llamarada_close(llamarada_engine* engine) { delete engine; }
 
-int llamarada_context(const llamarada_engine* engine) { return engine->engine.context(); }
+int llamarada_context(const llamarada_engine* engine) {
+  return guarded([&] { return engine_of(engine).context(); });
+}
 
 int32_t* llamarada_tokenize(const llamarada_engine* engine, const char* text, size_t size,
                             size_t* n_tokens) {
   return guarded([&] {
-    engine->note_omissions({text, size});
-    return handed_over(engine->engine.tokenize({text, size}), n_tokens);
+    const std::string_view whole(array_of(text, size, "text").data(), size);
+    required(engine, "engine")->note_omissions(whole);
+    return handed_over(engine->engine.tokenize(whole), n_tokens, "n_tokens");
   });
 }
 
@@ -130,34 +155,37 @@ int32_t* llamarada_tokenize_chat(const llamarada_engine* engine, const llamarada
                                  size_t n_messages, size_t* n_tokens) {
   return guarded([&] {
     std::vector<llamarada::Message> chat;
-    for (const auto& [role, content] : std::span(messages, n_messages)) {
-      engine->note_omissions(content);
-      chat.push_back({role, content});
+    for (const auto& [role, content] : array_of(messages, n_messages, "messages")) {
+      chat.push_back({required(role, "a role"), required(content, "a content")});
+      required(engine, "engine")->note_omissions(content);
     }
-    return handed_over(engine->engine.tokenize_chat(chat), n_tokens);
+    return handed_over(engine_of(engine).tokenize_chat(chat), n_tokens, "n_tokens");
   });
 }
 
 char* llamarada_decode(const llamarada_engine* engine, const int32_t* tokens, size_t n_tokens,
                        size_t* size) {
-  return guarded([&] { return handed_over(engine->engine.decode({tokens, n_tokens}), size); });
+  return guarded([&] {
+    return handed_over(engine_of(engine).decode(array_of(tokens, n_tokens, "tokens")), size,
+                       "size");
+  });
 }
 
 void llamarada_free(void* result) { std::free(result); }
 
 bool llamarada_new_request(const llamarada_engine* engine, llamarada_request* request) {
   return guarded([&] {
-    const llamarada::Request defaults = engine->engine.new_request({});
+    const llamarada::Request defaults = engine_of(engine).new_request({});
     const llamarada::Sampling& sampling = defaults.sampling;
-    *request = {.temperature = sampling.temperature,
-                .top_p = sampling.top_p,
-                .min_p = sampling.min_p,
-                .repetition_penalty = sampling.repetition_penalty,
-                .top_k = sampling.top_k,
-                .seed = sampling.seed,
-                .max_tokens = defaults.max_tokens,
-                .starts_text = llamarada::TextStream().starts_text,
-                .logits_from = -1};
+    *required(request, "request") = {.temperature = sampling.temperature,
+                                     .top_p = sampling.top_p,
+                                     .min_p = sampling.min_p,
+                                     .repetition_penalty = sampling.repetition_penalty,
+                                     .top_k = sampling.top_k,
+                                     .seed = sampling.seed,
+                                     .max_tokens = defaults.max_tokens,
+                                     .starts_text = llamarada::TextStream().starts_text,
+                                     .logits_from = -1};
     return true;
   });
 }
@@ -165,8 +193,9 @@ bool llamarada_new_request(const llamarada_engine* engine, llamarada_request* re
 bool llamarada_generate(llamarada_engine* engine, const int32_t* prompt, size_t n_prompt,
                         const llamarada_request* request, llamarada_outcome* outcome) {
   return guarded([&] {
-    engine->cancel = false;
-    llamarada::Request asked = llamarada::request_of(engine->engine, {prompt, n_prompt}, *request);
+    required(engine, "engine")->cancel = false;
+    llamarada::Request asked = llamarada::request_of(
+        engine->engine, array_of(prompt, n_prompt, "prompt"), *required(request, "request"));
     asked.cancel = &engine->cancel;
     const llamarada::Outcome ended = engine->engine.run(std::move(asked));
     if (outcome != nullptr) {
@@ -176,4 +205,6 @@ bool llamarada_generate(llamarada_engine* engine, const int32_t* prompt, size_t 
   });
 }
 
-void llamarada_cancel(llamarada_engine* engine) { engine->cancel = true; }
+void llamarada_cancel(llamarada_engine* engine) {
+  if (engine != nullptr) engine->cancel = true;
+}

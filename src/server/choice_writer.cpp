@@ -43,7 +43,7 @@ ChoiceWriter::ChoiceWriter(const Order& order, const Tokenizer& tokenizer, int i
       parser_(order.syntax),
       decoder_(tokenizer, order.echo || order.prompt_of(index).text.empty()) {
   if (!order.echo) return;
-  parts_.content = order.prompt_of(index).text;
+  parts_.content = unscored_echo_ = order.prompt_of(index).text;
   if (order.n_top_logprobs) add_columns(order.prompt_of(index).tokens.front(), "null", "null");
 }
 
@@ -66,20 +66,28 @@ void ChoiceWriter::add(const ScoredToken& token) {
                                                   chat_members(tokenizer_, token.chosen), top));
   }
   std::set<std::string> keys;  // a byte token and a piece may spell the same
-  for (const Logprob& other : token.top) {
-    const auto [key, is_new] = keys.insert(token_json(tokenizer_.piece(other.token).text));
-    if (is_new) append_item(top, *key + ":" + logprob_json(other));
-  }
+  const auto list = [&](const Logprob& scored) {
+    const auto [key, is_new] = keys.insert(token_json(tokenizer_.piece(scored.token).text));
+    if (is_new) append_item(top, *key + ":" + logprob_json(scored));
+  };
+  std::ranges::for_each(token.top, list);
+  list(token.chosen);
   add_columns(token.chosen.token, logprob_json(token.chosen), "{" + top + "}");
 }
 
 void ChoiceWriter::add_columns(Token token, std::string_view logprob, std::string_view top) {
-  append_item(columns_.tokens, token_json(tokenizer_.piece(token).text));
+  const Piece& piece = tokenizer_.piece(token);
+  append_item(columns_.tokens, token_json(piece.text));
   append_item(columns_.logprobs, logprob);
   append_item(columns_.tops, top);
   append_item(columns_.offsets, std::to_string(n_characters_));
+  std::string text = decoder_.push(token);
+  // An echo has the names of control tokens where the prompt had them, which decoding leaves out.
+  if (piece.kind == PieceKind::kControl && unscored_echo_.starts_with(piece.text))
+    text = piece.text;
+  unscored_echo_.remove_prefix(std::min(text.size(), unscored_echo_.size()));
   const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
-  n_characters_ += std::ranges::count_if(decoder_.push(token), starts_character);
+  n_characters_ += std::ranges::count_if(text, starts_character);
 }
 
 void ChoiceWriter::finish(Finish reason) {
@@ -110,6 +118,7 @@ std::string ChoiceWriter::message() const {
     const bool only_calls = parts_.content.empty() && !parts_.calls.empty();
     append_item(members, R"("content":)" + (only_calls ? "null" : json_text(parts_.content)));
   }
+  if (is_first_) append_item(members, R"("refusal":null)");
   if (!parts_.reasoning.empty()) {
     append_item(members, R"("reasoning_content":)" + json_text(parts_.reasoning));
   }

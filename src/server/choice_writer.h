@@ -46,8 +46,9 @@ class ChoiceWriter {
   int index_;
   std::string id_;
   ReplyParser parser_;
-  StreamDecoder decoder_;    // for offsets
-  size_t n_characters_ = 0;  // that it has given
+  StreamDecoder decoder_;           // for offsets
+  size_t n_characters_ = 0;         // that it has given
+  std::string_view unscored_echo_;  // the prompt's text from there on
 
   bool is_first_ = true;
   ReplyParts parts_;

@@ -153,7 +153,10 @@ class Completion : public Pending {
   }
 
   std::string object(const std::string& choices, bool with_usage) const {
-    if (!with_usage) return formatted(R"({{{},"choices":[{}]}})", head_, choices);
+    if (!with_usage) {
+      return formatted(R"({{{},"choices":[{}]{}}})", head_, choices,
+                       order_.usage_at_end ? R"(,"usage":null)" : "");
+    }
     return formatted(R"({{{},"choices":[{}],"usage":{{"prompt_tokens":{},"completion_tokens":{},)"
                      R"("total_tokens":{},"prompt_tokens_details":{{"cached_tokens":{}}}}}}})",
                      head_, choices, n_prompt_, n_generated_, n_prompt_ + n_generated_, n_cached_);

@@ -193,6 +193,12 @@ uint64_t Field::bits_or(uint64_t absent) const {
 
 std::string Field::json() const { return *this ? value_->dump() : "null"; }
 
+void Field::require(std::string_view only, std::string_view reason) const {
+  if (text() == only) return;
+  refuse(formatted("is not supported unless it is '{}', as {}", only, reason),
+         "unsupported_parameter");
+}
+
 void Field::refuse(std::string_view complaint, std::string code) const {
   throw ApiError(400, formatted("{} {}", place_, complaint), place_, std::move(code));
 }

@@ -43,6 +43,8 @@ class Field {
 
   std::string json() const;  // with its members in the order given
 
+  // Refuses any text but `only`, the one value that is supported, for `reason`.
+  void require(std::string_view only, std::string_view reason) const;
   // Throws "PLACE " and the complaint.
   [[noreturn]] void refuse(std::string_view complaint, std::string code = {}) const;
 

@@ -7,10 +7,7 @@ constexpr size_t kMaxMessages = 16384, kMaxParts = 1024, kMaxTools = 1024;
 
 // The member "function" of a tool or a call.
 Field function_of(Field& holder) {
-  const Field type = holder["type"];
-  if (type.text_or("function") != "function") {
-    type.refuse("is not supported unless it is 'function'", "unsupported_parameter");
-  }
+  if (const Field type = holder["type"]) type.require("function", "the model calls nothing else");
   return holder["function"];
 }
 
@@ -19,13 +16,10 @@ std::string read_content(const Field& content) {
   std::string text;
   const char* separator = "";
   for (Field& part : content.items(kMaxParts)) {
-    if (const Field type = part["type"]; type.text() != "text") {
-      type.refuse("is not supported unless it is 'text', as the model reads nothing else",
-                  "unsupported_parameter");
-    }
+    part["type"].require("text", "the model reads nothing else");
     text += separator + part["text"].text();
     separator = "\n";
-    part.ignore({"cache_control"});
+    part.ignore({"cache_control", "prompt_cache_breakpoint"});
     part.refuse_the_rest();
   }
   return text;

@@ -6,7 +6,8 @@
 #include <map>
 #include <string>
 
-#include "src/engine/scheduler.h"
+#include "llamarada/request.h"
+#include "llamarada/statistics.h"
 
 namespace llamarada::server {
 

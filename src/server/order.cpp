@@ -4,7 +4,7 @@
 #include <charconv>
 #include <utility>
 
-#include "src/engine/request.h"
+#include "src/engine/request_checks.h"
 #include "src/server/api_error.h"
 #include "src/server/json.h"
 #include "src/server/messages.h"
@@ -13,7 +13,7 @@
 namespace llamarada::server {
 namespace {
 
-constexpr int kMaxChoices = 128, kMaxTopLogprobs = 20, kMaxStops = 64;
+constexpr int kMaxChoices = 128, kMaxTopLogprobs = 20, kMaxStops = 64, kMaxModalities = 2;
 constexpr size_t kMaxStopBytes = 1024;
 constexpr int kDefaultTextTokens = 16;  // OpenAI's
 
@@ -101,7 +101,7 @@ Order read_common(Field& body, const ServedModel& model, int least_tokens, int d
   format.refuse_the_rest();
   // None of these changes the answer.
   body.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
-               "prompt_cache_key", "prompt_cache_retention"});
+               "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"});
   return order;
 }
 
@@ -161,6 +161,9 @@ Order read_chat_order(std::string_view json, const ServedModel& model) {
   const int n_top = top.integer_or(0, 0, kMaxTopLogprobs);
   if (body["logprobs"].flag_or(false)) order.n_top_logprobs = n_top;
   if (n_top > 0 && !order.n_top_logprobs) top.refuse("needs logprobs; set that to true");
+
+  for (const Field& modality : body["modalities"].items(kMaxModalities))
+    modality.require("text", "the model writes nothing else");
 
   ChatOptions options;
   options.context = model.engine.context();

@@ -19,6 +19,7 @@ namespace {
 
 // Beyond one for each sequence: for idle clients, and for those that are being refused.
 constexpr int kSpareConnections = 512;
+constexpr std::string_view kModelPath = "/v1/models/";  // then a name
 
 HttpResponse page_file(std::string_view type, std::string_view text) {
   return {.content_type = formatted("text/{}; charset=utf-8", type),
@@ -35,7 +36,9 @@ class Api : public Service {
  public:
   Api(const ServerOptions& options, const HttpServer& http, const ServedModel& model,
       Dispatcher& dispatcher)
-      : api_key_(options.api_key), loopback_host_(http.is_loopback() ? http.host() : "") {
+      : model_(model),
+        api_key_(options.api_key),
+        loopback_host_(http.is_loopback() ? http.host() : "") {
     const auto file = [&](const char* path, std::string_view type, std::string_view text) {
       routes_[path] = {"GET", Key::kNotNeeded, [=](auto&&...) { return page_file(type, text); }};
     };
@@ -51,7 +54,7 @@ class Api : public Service {
         json_text(options.model_name), std::time(nullptr), model.engine.context());
     constant("/health", Key::kNotNeeded, R"({"status":"ok"})");
     constant("/v1/models", Key::kNeeded, R"({"object":"list","data":[)" + card + "]}");
-    constant("/v1/models/" + options.model_name, Key::kNeeded, card);
+    constant(std::string(kModelPath) + options.model_name, Key::kNeeded, card);
 
     const auto completions = [&](const char* path, auto read_order) {
       routes_[path] = {"POST", Key::kNeeded, [&, read_order](const std::string& body, Wake wake) {
@@ -74,6 +77,8 @@ class Api : public Service {
       require_key(request, api_key_);
     }
     if (!is_known) {
+      if (request.path.starts_with(kModelPath))
+        model_.require_name(request.path.substr(kModelPath.size()));
       return refusal(404, formatted("there is nothing at {}; the API has /v1/chat/completions, "
                                     "/v1/completions and /v1/models",
                                     request.path));
@@ -127,6 +132,7 @@ class Api : public Service {
     return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = metrics.text()};
   }
 
+  const ServedModel& model_;
   const std::string api_key_, loopback_host_;  // each may be empty
   std::map<std::string, Route> routes_;        // by path
   std::mutex mutex_;

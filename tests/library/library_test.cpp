@@ -77,6 +77,85 @@ TEST_F(Library, ACallbackThatRunsTheEngineFailsOnlyItsRequest) {
   EXPECT_EQ(engine.run(plain).n_generated, 3);
 }
 
+TEST_F(Library, OneEnginesThreadsAreNotTheNextsDefault) {
+  EngineOptions by_default = options_;
+  by_default.backend.n_threads = 0;
+  const std::string device = Engine(by_default).info().device;
+  Engine(options_).run({.prompt = {1, 2, 3}, .max_tokens = 3});
+  EXPECT_EQ(Engine(by_default).info().device, device);
+}
+
+TEST_F(Library, AnyAllocationMayFailAndLeaveTheEngineUsable) {
+  options_.backend.n_slots = 2;
+  Tokens sampled;
+  sampled.reserve(100);
+  const Request request = {.prompt = Tokens(66, 300),  // past one page
+                           .sampling = {.top_k = 40, .top_p = 0.9F, .repetition_penalty = 1.1F},
+                           .max_tokens = 3,
+                           .on_token = [&](Token token) { return sampled.push_back(token), true; }};
+  Engine(options_).run(request);
+  const Tokens expected = sampled;
+
+  for (const int64_t n_refused : {1, 1 << 30}) {
+    bool has_failed = true;
+    for (int n_granted = 0; has_failed; ++n_granted) {
+      Engine engine(options_);
+      std::vector<Request> batch(2, request);
+      first_refused = n_allocations + n_granted, end_refused = first_refused + n_refused;
+      try {
+        engine.run(std::move(batch));
+        has_failed = false;
+      } catch (const std::bad_alloc&) {
+        has_failed = true;
+      }
+      end_refused = 0;
+      ASSERT_EQ(has_failed, n_allocations > first_refused) << n_granted;
+      ASSERT_TRUE(has_failed || n_granted > 0);
+      sampled.clear();
+      engine.run(request);
+      ASSERT_EQ(sampled, expected) << n_granted;
+    }
+  }
+}
+
+TEST_F(Library, AStreamNeedsNoCallbackToStop) {
+  Engine engine(options_);
+  Request request = {.prompt = engine.tokenize(kOnce), .sampling = {.temperature = 0}};
+  stream_text(request, engine.tokenizer(), {.stops = {"little"}});
+  const Outcome outcome = engine.run(request);
+  EXPECT_EQ(outcome.finish, Finish::kStopped);
+  EXPECT_EQ(outcome.n_generated, 5);
+}
+
+TEST_F(Library, LogprobsCoverTheWholeVocabularyByDefault) {
+  Engine engine(options_);
+  const auto scores = [&](const LogprobOptions& options) {
+    std::vector<double> logprobs;
+    Request request = {.prompt = {1, 400}, .max_tokens = 2};
+    report_logprobs(request, options,
+                    [&](Logprob chosen, auto) { logprobs.push_back(chosen.logprob); });
+    engine.run(request);
+    return logprobs;
+  };
+  EXPECT_THAT(scores({}), testing::ElementsAre(testing::Lt(0), testing::Lt(0)));
+  EXPECT_EQ(scores({}), scores({.n_tokens = 512}));
+  for (const int n_tokens : {-1, 513}) {
+    EXPECT_THAT([&] { scores({.n_tokens = n_tokens}); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("n_tokens")));
+  }
+  EXPECT_THAT([&] { scores({.n_tokens = 400, .with_prompt = true}); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("token 400")));
+}
+
+TEST_F(Library, ReportsItsLoadAndSpeed) {
+  Engine engine(options_);
+  const Request request = {.prompt = {1}, .max_tokens = 3, .n_guesses = 0};
+  engine.submit(request);
+  EXPECT_EQ(engine.load().n_waiting, 1);
+  EXPECT_EQ(engine.speed(engine.run(std::vector{request})).tokens_per_step, 1);
+  EXPECT_EQ(engine.load().n_idle_pages, engine.info().n_pages);
+}
+
 class CApi : public Library {
  protected:
   struct Seen {
@@ -208,6 +287,40 @@ TEST_F(CApi, AnotherThreadCancelsOnlyTheGenerationUnderWay) {
   request_.on_token = nullptr, request_.max_tokens = 5;
   ASSERT_TRUE(generate());
   EXPECT_EQ(seen_.text, ", there was a little");
+}
+
+TEST_F(CApi, ANullPointerIsNamed) {
+  const auto expect_refusal = [](auto result, const std::string& name) {
+    EXPECT_FALSE(result) << name;
+    EXPECT_THAT(llamarada_error(), testing::StartsWith(name + " is NULL"));
+  };
+  size_t count = 0;
+  const Token bos = 1;
+  const llamarada_message no_role = {nullptr, "Hi"}, no_content = {"user", nullptr};
+  expect_refusal(llamarada_open(nullptr), "options");
+  expect_refusal(llamarada_context(nullptr), "engine");
+  expect_refusal(llamarada_tokenize(engine_, nullptr, 1, &count), "text");
+  expect_refusal(llamarada_tokenize(nullptr, "a", 1, &count), "engine");
+  expect_refusal(llamarada_tokenize(engine_, "a", 1, nullptr), "n_tokens");
+  expect_refusal(llamarada_tokenize_chat(engine_, nullptr, 1, &count), "messages");
+  expect_refusal(llamarada_tokenize_chat(engine_, &no_role, 1, &count), "a role");
+  expect_refusal(llamarada_tokenize_chat(engine_, &no_content, 1, &count), "a content");
+  expect_refusal(llamarada_decode(engine_, nullptr, 1, &count), "tokens");
+  expect_refusal(llamarada_decode(engine_, &bos, 1, nullptr), "size");
+  expect_refusal(llamarada_new_request(engine_, nullptr), "request");
+  expect_refusal(llamarada_generate(nullptr, &bos, 1, &request_, nullptr), "engine");
+  expect_refusal(llamarada_generate(engine_, nullptr, 1, &request_, nullptr), "prompt");
+  expect_refusal(llamarada_generate(engine_, &bos, 1, nullptr, nullptr), "request");
+  request_.n_stops = 1;
+  expect_refusal(generate(), "stops");
+  const char* stop = nullptr;
+  request_.stops = &stop;
+  expect_refusal(generate(), "a stop string");
+  llamarada_cancel(nullptr);
+
+  char* nothing = llamarada_decode(engine_, nullptr, 0, &count);
+  EXPECT_STREQ(nothing, "");
+  llamarada_free(nothing);
 }
 
 TEST_F(CApi, AFailureIsNamedAndLeavesTheEngineUsable) {

@@ -10,6 +10,7 @@ from program import EOS, byte_ids, ids, write_bigram_model
 from serving import CHAT, FIRST_PIECE, TEXT, user
 
 BOTH_WAYS = pytest.mark.parametrize("stream", [False, True])
+ASSISTANT = {"role": "assistant", "refusal": None}
 
 
 def finish_reasons(response):
@@ -42,9 +43,17 @@ def test_a_limit_of_one_token(hello, name):
 def test_a_stream_ends_with_its_reason_and_then_its_usage(hello):
     response = hello.chat(stream=True, stream_options={"include_usage": True})
     assert finish_reasons(response) == [None, None, "stop"]
-    first, *_, last = response.chunks()
-    assert first["choices"][0]["delta"] == {"role": "assistant", "content": "Hello"}
+    first, *others, last = response.chunks()
+    assert first["choices"][0]["delta"] == {**ASSISTANT, "content": "Hello"}
+    assert [chunk["usage"] for chunk in [first, *others]] == [None] * 3
     assert (last["choices"], last["usage"]["completion_tokens"]) == ([], 3)
+
+
+def test_a_reply_has_the_members_that_are_always_there(hello):
+    message = {**ASSISTANT, "content": "Hello there"}
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+    assert hello.chat().json()["choices"] == [choice]
+    assert not any("usage" in chunk for chunk in hello.chat(stream=True).chunks())
 
 
 def test_usage_may_come_with_every_chunk(hello):
@@ -60,6 +69,8 @@ def test_other_spellings_of_a_request_are_the_same_request(hello):
     assert tokens(parts) == tokens("hi", stop=None, tools=[], audio=None, user="u") == tokens("hi")
     assert tokens(parts * 2) == tokens("hi\nhi")
     assert tokens("hi", response_format={"type": "text"}, max_tokens=5.0) == tokens("hi")
+    marked = [{**parts[0], "prompt_cache_breakpoint": {"mode": "explicit"}}]
+    assert tokens(marked, modalities=["text"], prompt_cache_options={"ttl": "30m"}) == tokens("hi")
     saved = json.dumps({"messages": user("hi")}, indent=1).replace("\n", "\r\n")
     assert hello.ask(CHAT + "?v=1", saved.encode("utf-8-sig")).texts() == ["Hello there"]
 
@@ -100,6 +111,15 @@ def test_logprobs_spell_parts_of_characters_as_bytes(saying):
     assert b"".join(bytes(entry["bytes"]) for entry in entries).decode() == "歪"
 
 
+@pytest.mark.parametrize(("n_top", "listed"), [(0, [" there"]), (1, ["Hello", " there"])])
+def test_a_raw_prompt_s_top_logprobs_hold_the_sampled_token(hello, n_top, listed):
+    response = hello.complete(logprobs=n_top, max_tokens=1, logit_bias={FIRST_PIECE + 1: 100})
+    scored = response.json()["choices"][0]["logprobs"]
+    (top,) = scored["top_logprobs"]
+    assert list(top) == listed
+    assert [top[" there"]] == scored["token_logprobs"] == [pytest.approx(-50, abs=0.01)]
+
+
 def test_sampling_fields_change_the_answer(serve, tmp_path, tok512):
     a, b = byte_ids("ab")
     model = write_bigram_model(tmp_path / "model.bin", {}, {a: 21, b: 20})
@@ -133,6 +153,8 @@ STRICT_TOOL = {"type": "function", "function": {"name": "f", "strict": True}}
         (CHAT, {"response_format": {"type": "json_schema", "json_schema": {}}}, "response_format"),
         (CHAT, {"grammar": "root ::= 'a'"}, "grammar"),
         (CHAT, {"reasoning_effort": "low"}, "reasoning_effort"),
+        (CHAT, {"modalities": ["text", "audio"]}, "modalities[1]"),
+        (CHAT, {"tools": [{"type": "custom"}]}, "tools[0].type"),
         (CHAT, {"echo": True}, "echo"),
         (CHAT, {"stream_options": {"other": 1}}, "stream_options.other"),
         (CHAT, {"tools": [TOOL]}, "tools"),
@@ -186,6 +208,7 @@ def test_a_field_that_cannot_be_honoured_is_refused_by_name(hello, path, fields,
 
 def test_another_model_is_not_answered_for(hello):
     assert "'m'" in hello.chat(model="gpt").error(404)["message"]
+    assert hello.ask("/v1/models/gpt").error(404)["code"] == "model_not_found"
     assert hello.chat(model="m").json()["model"] == "m"
 
 

@@ -104,9 +104,8 @@ def test_a_seeded_request_is_the_same_cold_cached_and_in_company(client):
 
 def test_a_shared_prefix_leaves_the_logits_as_they_were(client):
     def top(ending, **extra):
-        reply = client.completions.create(
-            model="m", prompt=STORY + ending, max_tokens=1, logprobs=5, extra_body=extra
-        )
+        fields = {"model": "m", "temperature": 0, "max_tokens": 1, "logprobs": 5}
+        reply = client.completions.create(prompt=STORY + ending, extra_body=extra, **fields)
         cached = reply.usage.prompt_tokens_details.cached_tokens
         return cached, reply.choices[0].logprobs.top_logprobs[0]
 
@@ -134,8 +133,16 @@ def test_logprobs_are_the_model_s(client, trained_model):
     expected = table.gather(1, tokens[1:, None])[:, 0].tolist()
     assert scored.token_logprobs[0] is None
     assert scored.token_logprobs[1:] == pytest.approx(expected, abs=0.05)
-    tops = [logprob for top in scored.top_logprobs[1:] for logprob in top.values()]
+    tops = [logprob for top in scored.top_logprobs[1:] for logprob in list(top.values())[:2]]
     assert tops == pytest.approx(table.topk(2).values.flatten().tolist(), abs=0.05)
+
+
+@pytest.mark.parametrize("echo", [False, True])
+def test_offsets_point_at_each_token_in_the_text(client, echo):
+    fields = {"model": "m", "temperature": 0, "logprobs": 0, "max_tokens": 3, "echo": echo}
+    choice = client.completions.create(prompt="<|im_start|>user\ncafé is", **fields).choices[0]
+    assert "".join(choice.logprobs.tokens) == choice.text
+    assert all(map(choice.text.startswith, choice.logprobs.tokens, choice.logprobs.text_offset))
 
 
 def test_chat_logprobs_stream(client):

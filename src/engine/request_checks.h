@@ -5,8 +5,7 @@
 
 namespace llamarada {
 
-// Each throws Error, naming the field and its range.
-void validate(const Sampling& sampling);
+// Throws Error, naming the field and its range.
 void validate(const Request& request, int vocab_size, int context);
 
 }  // namespace llamarada

@@ -1,4 +1,4 @@
-#include "src/engine/request.h"
+#include "src/engine/request_checks.h"
 
 #include <cmath>
 #include <set>
@@ -15,8 +15,6 @@ void require(bool holds, std::string_view name, Number value, std::string_view r
   if (!holds || !std::isfinite(value)) fail("{} is {}; it must be {}", name, value, range);
 }
 
-}  // namespace
-
 void validate(const Sampling& s) {
   require(s.temperature >= 0, "the temperature", s.temperature, "0 or more");
   require(s.top_k >= 0, "top-k", s.top_k, "0 or more");
@@ -26,6 +24,8 @@ void validate(const Sampling& s) {
   require(true, "the presence penalty", s.presence_penalty, "finite");
   require(true, "the frequency penalty", s.frequency_penalty, "finite");
 }
+
+}  // namespace
 
 void validate(const Request& request, int vocab_size, int context) {
   validate(request.sampling);
