@@ -1,10 +1,8 @@
 #include "src/cli/console.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -12,7 +10,6 @@
 #include <utility>
 
 #include "src/base/error.h"
-#include "src/base/plain_text.h"
 
 namespace llamarada::cli {
 namespace {
@@ -50,23 +47,6 @@ struct Screen {
 Screen screen;
 
 }  // namespace
-
-std::string read_input(const std::string& path) {
-  // Far beyond any context, and soon reached by an endless stream.
-  constexpr size_t kMaxBytes = size_t{256} << 20;
-  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  std::string bytes;
-  std::array<char, 1 << 16> block{};
-  ssize_t n_read = -1;
-  while (descriptor >= 0 && bytes.size() <= kMaxBytes &&
-         (n_read = read(descriptor, block.data(), block.size())) > 0) {
-    bytes.append(block.data(), n_read);
-  }
-  if (n_read < 0) fail("cannot read {}: {}; check the path", path, std::strerror(errno));
-  close(descriptor);
-  if (n_read > 0) fail("{} holds more than {} MB; give a shorter text", path, kMaxBytes >> 20);
-  return plain_text(bytes, path);
-}
 
 void print(std::string_view text) {
   if (text.empty()) return;

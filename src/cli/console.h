@@ -1,4 +1,4 @@
-// The process's streams. Results go to stdout, and everything else to stderr.
+// The process's output. Results go to stdout, and everything else to stderr.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,6 @@
 #include "src/base/format.h"
 
 namespace llamarada::cli {
-
-// The text of a file, or of stdin for "-", without a byte-order mark and with LF line ends.
-std::string read_input(const std::string& path);
 
 // To stdout, unbuffered. Throws Error if it cannot all be written.
 void print(std::string_view text);

@@ -10,6 +10,7 @@
 #include "kernels/step.h"
 #include "src/base/error.h"
 #include "src/cli/console.h"
+#include "src/cli/input.h"
 
 namespace llamarada::cli {
 namespace {

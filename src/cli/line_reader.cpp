@@ -5,10 +5,9 @@
 
 #include <clocale>
 #include <cstdio>
-#include <iostream>
 
-#include "src/base/plain_text.h"
 #include "src/cli/console.h"
+#include "src/cli/input.h"
 #include "src/cli/interrupt.h"
 
 namespace llamarada::cli {
@@ -65,12 +64,6 @@ LineReader::LineReader() {
 
 LineReader::~LineReader() = default;
 
-std::optional<std::string> LineReader::read() {
-  if (editor_) return editor_->read();
-  std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
-  if (line.ends_with('\r')) line.pop_back();
-  return plain_text(line, "stdin");
-}
+std::optional<std::string> LineReader::read() { return editor_ ? editor_->read() : read_line(); }
 
 }  // namespace llamarada::cli

@@ -58,6 +58,15 @@ def test_ctrl_c_ends_a_chat_that_a_script_feeds(endless):
         assert process.returncode == 130
 
 
+@pytest.mark.parametrize(("path", "cause"), [("/", b"Is a directory"), ("/dev/zero", b"256 MB")])
+def test_a_chat_that_cannot_read_its_input_is_an_error(path, cause, stories):
+    source = os.open(path, os.O_RDONLY)
+    chat = command(stories, *CPU, "-m", "chat")
+    done = subprocess.run(chat, stdin=source, capture_output=True, timeout=PATIENCE)
+    os.close(source)
+    assert done.returncode == 1 and cause in done.stderr
+
+
 @pytest.mark.parametrize("mode", ["generate", "bench"])
 def test_a_lost_device_is_an_error(mode, build_folder, trained_model):
     program = [build_folder / "tests/simulated_device", "0", "0", "0"]
