@@ -5,21 +5,23 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <utility>
 
 #include "src/base/error.h"
+#include "src/cli/interrupt.h"
 
 namespace llamarada::cli {
 namespace {
 
 using namespace std::chrono_literals;
 
-bool write_all(int descriptor, std::string_view text) {
+bool write_all(int descriptor, std::string_view text, bool outlasts_signals = true) {
   while (!text.empty()) {
     const ssize_t n_written = write(descriptor, text.data(), text.size());
-    if (n_written < 0 && errno != EINTR) return false;
+    if (n_written < 0 && (errno != EINTR || !outlasts_signals)) return false;
     text.remove_prefix(std::max<ssize_t>(n_written, 0));
   }
   return true;
@@ -53,9 +55,13 @@ void print(std::string_view text) {
   const std::scoped_lock lock(screen.mutex);
   screen.end_progress();
   screen.mid_line = screen.has_stdout && text.back() != '\n';
-  if (!write_all(STDOUT_FILENO, text)) {
-    fail("cannot write the output: {}; make room or send it elsewhere", std::strerror(errno));
+  // A terminal catches up by itself, but a pipe's reader, such as a pager, may never read again.
+  if (write_all(STDOUT_FILENO, text, /*outlasts_signals=*/screen.has_stdout)) return;
+  if (errno == EINTR) {
+    write_all(STDERR_FILENO, "stopped: interrupted\n");
+    std::_Exit(kInterruptedStatus);
   }
+  fail("cannot write the output: {}; make room or send it elsewhere", std::strerror(errno));
 }
 
 void print_note(std::string_view line) {

@@ -9,7 +9,8 @@
 
 namespace llamarada::cli {
 
-// To stdout, unbuffered. Throws Error if it cannot all be written.
+// To stdout, unbuffered. Throws Error if it cannot all be written. Ctrl-C ends the process if it
+// comes while this waits for a pipe.
 void print(std::string_view text);
 
 // One line to stderr. It starts on a line of its own, and takes the progress bar away.

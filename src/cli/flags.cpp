@@ -308,7 +308,8 @@ Sampling Flags::sampling_over(const Sampling& defaults) const {
 
 std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   Flags flags;
-  Parser parser(std::filesystem::path(argv[0]).filename());
+  const std::filesystem::path program = argv[0];
+  Parser parser(program.is_absolute() ? program.filename() : program);
   declare_input(parser, flags);
   declare_generation(parser, flags);
   declare_device(parser, flags.engine);

@@ -6,6 +6,8 @@ import re
 import resource
 import signal
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from program import PATIENCE, Terminal, attempt, command, refusal
@@ -56,6 +58,20 @@ def test_ctrl_c_ends_a_chat_that_a_script_feeds(endless):
         process.send_signal(signal.SIGINT)
         assert b"stopped: interrupted" in process.communicate(timeout=PATIENCE)[1]
         assert process.returncode == 130
+
+
+def test_ctrl_c_ends_it_while_its_reader_stalls(endless):
+    flags = [endless, *CPU, "--threads", 1, "-n", 0]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 4096}
+    with subprocess.Popen(command(*flags), **pipes) as process:
+        assert process.stdout.peek()
+        # With one thread, only the full pipe puts it to sleep.
+        while "State:\tS" not in Path(f"/proc/{process.pid}/status").read_text():
+            assert process.poll() is None
+            time.sleep(0.001)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+        assert process.stderr.read().endswith(b"stopped: interrupted\n")
 
 
 @pytest.mark.parametrize(("path", "cause"), [("/", b"Is a directory"), ("/dev/zero", b"256 MB")])
