@@ -42,14 +42,15 @@ std::string StopMatcher::push(std::string_view text) {
   }
   size_t tail = 0;
   for (const Stop& stop : stops_) tail = std::max(tail, stop.matched);
-  std::string safe = held_.substr(0, held_.size() - tail);
-  held_.erase(0, safe.size());
+  std::string safe = held_.substr(n_shown_, held_.size() - tail - n_shown_);
+  n_shown_ += safe.size();
+  if (n_shown_ >= tail) held_.erase(0, std::exchange(n_shown_, 0));
   return safe;
 }
 
 std::string StopMatcher::flush() {
   for (Stop& stop : stops_) stop.matched = 0;
-  return std::exchange(held_, {});
+  return std::exchange(held_, {}).substr(std::exchange(n_shown_, 0));
 }
 
 }  // namespace llamarada

@@ -30,6 +30,7 @@ class StopMatcher {
 
   std::vector<Stop> stops_;
   std::string held_;
+  size_t n_shown_ = 0;  // bytes of held_, dropped only when that moves no more than it frees
   bool stopped_ = false;
 };
 
