@@ -123,7 +123,8 @@ RemoteFile describe(HttpClient& client, const std::string& name, const std::stri
   with_retries([&] { response = client.head(path, name); }, 0);
   // For a file kept elsewhere, the plain headers are about the redirect.
   const auto header = [&](const char* linked, const char* plain) {
-    return response.header(response.headers.contains(linked) ? linked : plain);
+    const bool is_linked = response.status >= 300 || response.headers.contains(linked);
+    return response.header(is_linked ? linked : plain);
   };
   RemoteFile file{name, path, header("x-linked-etag", "etag")};
   if (file.checksum.starts_with("W/")) file.checksum.erase(0, 2);

@@ -3,13 +3,16 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "src/base/error.h"
 #include "src/base/plain_text.h"
 #include "src/hub/hub.h"
+#include "src/text/unicode.h"
 
 namespace llamarada {
 namespace {
@@ -32,17 +35,30 @@ bool is_on(const char* name) {
   });
 }
 
-// The variable's path, or else `otherwise` inside `parent`; empty if both are unknown.
-fs::path path_from(const char* name, const fs::path& parent, const char* otherwise) {
-  std::string value = variable(name);
-  if (value.starts_with("~/")) return variable("HOME") + value.substr(1);
-  if (!value.empty()) return value;
-  return parent.empty() ? parent : parent / otherwise;
+// Replaces ~ at the start, and each $NAME or ${NAME} that is set: no shell has seen a value that
+// comes from a container's or a service's settings.
+std::string expanded(std::string path) {
+  if (path == "~" || path.starts_with("~/")) path.replace(0, 1, "${HOME}");
+  for (size_t at = 0; (at = path.find('$', at)) != std::string::npos;) {
+    const bool is_braced = path[at + 1] == '{';
+    const size_t first = at + 1 + is_braced;
+    size_t end = first;
+    while (path[end] == '_' || std::isalnum(static_cast<unsigned char>(path[end]))) ++end;
+    const char* value = std::getenv(path.substr(first, end - first).c_str());
+    if (!value || (is_braced && path[end] != '}')) {
+      ++at;
+      continue;
+    }
+    path.replace(at, end + is_braced - at, value);
+    at += std::strlen(value);
+  }
+  return path;
 }
 
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+// The variable's path, or else `otherwise` inside `parent`; empty if both are unknown.
+fs::path path_from(const char* name, const fs::path& parent, const char* otherwise) {
+  if (!variable(name).empty()) return expanded(variable(name));
+  return parent.empty() ? parent : parent / otherwise;
 }
 
 }  // namespace
@@ -55,7 +71,7 @@ HubOptions HubOptions::from_environment() {
   if (!variable("HF_ENDPOINT").empty()) options.endpoint = variable("HF_ENDPOINT");
   options.offline = is_on(newer_if_set("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
 
-  options.token = trimmed(variable(newer_if_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")));
+  options.token = trim(variable(newer_if_set("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")));
   if (options.token.empty()) {
     const fs::path saved = path_from("HF_TOKEN_PATH", home, "token");
     std::ifstream(saved) >> options.token;

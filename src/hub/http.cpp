@@ -7,6 +7,8 @@
 #include <cctype>
 #include <exception>
 
+#include "src/text/unicode.h"
+
 namespace llamarada::hub {
 namespace {
 
@@ -53,10 +55,9 @@ size_t on_header(char* data, size_t /*one*/, size_t size, Transfer* transfer) {
   const std::string_view line(data, size);
   const size_t colon = line.find(':');
   if (colon == std::string::npos) return size;
-  std::string name(line.substr(0, colon)), value(line.substr(colon + 1));
+  std::string name(line.substr(0, colon));
   std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  value.erase(value.find_last_not_of(" \t\r\n") + 1);
-  transfer->response.headers[name] = value.erase(0, value.find_first_not_of(" \t"));
+  transfer->response.headers[name] = trim(line.substr(colon + 1));
   return size;
 }
 

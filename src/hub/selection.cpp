@@ -110,13 +110,15 @@ fs::path obtain_bin(const Repository& repository, const std::string& file) {
   return repository.obtain(file);
 }
 
-// One name for each GGUF model, leaving out vision projectors and quantisers' statistics.
+// One name for each GGUF model, leaving out vision projectors, draft heads and quantisers'
+// statistics.
 std::vector<std::string> gguf_models(const Repository& repository) {
   std::vector<std::string> models;
   for (const std::string& file : repository.files) {
     const bool is_first = !is_part(file) || matches("*-00001-of-?????.gguf", file);
     const std::string name = lower(fs::path(file).filename());
-    const bool is_aid = matches("*mmproj*", name) || matches("imatrix*", name);
+    const bool is_aid =
+        matches("*mmproj*", name) || matches("mtp-*", name) || matches("imatrix*", name);
     if (file.ends_with(".gguf") && is_first && !is_aid) models.push_back(file);
   }
   return models;

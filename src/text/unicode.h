@@ -8,9 +8,10 @@
 
 namespace llamarada {
 
-// These two go by Unicode's White_Space property.
+// These go by Unicode's White_Space property.
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
+inline std::string_view trim(std::string_view text) { return trim_end(trim_start(text)); }
 
 // Normalisation form C. Stray bytes stay as they are.
 std::string to_nfc(std::string_view text);

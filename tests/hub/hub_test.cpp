@@ -106,8 +106,9 @@ TEST_F(Hub, TakesOnlyTheFilesOfAFolderThatAreRead) {
 }
 
 TEST_F(Hub, ChoosesAmongGgufsAndBins) {
-  offer({"m-F16.gguf", "m-BF16.gguf", "mmproj-F16.gguf", "q/m-Q8_0-00001-of-00002.gguf",
-         "q/m-Q8_0-00002-of-00002.gguf", "tiny/a b.bin", "tiny/tok512.bin", "tokenizer.bin"});
+  offer({"m-F16.gguf", "m-BF16.gguf", "mmproj-F16.gguf", "mtp-m-F16.gguf",
+         "q/m-Q8_0-00001-of-00002.gguf", "q/m-Q8_0-00002-of-00002.gguf", "tiny/a b.bin",
+         "tiny/tok512.bin", "tokenizer.bin"});
   EXPECT_THAT(files_fetched("hf:o/m:m-BF16.gguf"), ElementsAre("m-BF16.gguf"));
   EXPECT_THAT(files_fetched("hf:o/m:f16"), ElementsAre("m-F16.gguf"));
   EXPECT_THAT(files_fetched("hf:o/m:Q8_0"), testing::SizeIs(2));
@@ -223,6 +224,8 @@ TEST_F(Hub, BadNamesAndAnswersAreRefused) {
   expect_header_refused("X-Linked-Etag", "../x", "no size and checksum");
   expect_header_refused("X-Linked-Size", "9000000000000000000", "make room");
   expect_header_refused("Location", "m.gguf", "redirects");
+  fault_ = [](const MockRequest&, MockReply& reply) { reply.headers.erase("X-Linked-Size"); };
+  expect_error("hf:o/m", "no size and checksum");
   files_["../x.gguf"] = "x";
   expect_error("hf:o/m", "outside the repository");
   commit_ = "..";
@@ -271,6 +274,7 @@ TEST(HubDeathTest, ReadsTheEnvironmentAsHuggingFaceDoes) {
   std::ofstream(home + "/token") << "\xEF\xBB\xBFsaved\r\n";
   expect({{"HOME", home}}, "/.cache/huggingface/hub https://huggingface.co [] false");
   expect({{"HOME", home}, {"XDG_CACHE_HOME", "~/x"}}, (home + "/x/huggingface/hub").c_str());
+  expect({{"A", "$B"}, {"B", "b"}, {"HF_HOME", "$A/${B}x/$C/${B/$"}}, "$B/bx/$C/${B/$/hub");
   expect({{"HF_HOME", home}, {"HF_ENDPOINT", "e"}, {"HF_HUB_OFFLINE", "True"}},
          "/hub e [saved] true");
   expect({{"HF_HOME", home}, {"HF_HUB_CACHE", "c"}, {"HF_TOKEN", "given\n"}},
