@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "src/base/error.h"
+#include "src/base/plain_text.h"
 #include "src/text/jinja/print.h"
 #include "src/text/jinja/strings.h"
 
@@ -17,16 +18,6 @@ constexpr size_t kMaxNameBytes = 255;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_word(char c) { return c == '_' || std::isalnum(static_cast<unsigned char>(c)); }
-
-// Jinja turns every line ending into \n, and drops the last.
-std::string normalize_newlines(std::string_view source) {
-  std::string text;
-  for (size_t i = 0; i < source.size(); ++i) {
-    if (!source.substr(i).starts_with("\r\n")) text += source[i] == '\r' ? '\n' : source[i];
-  }
-  if (text.ends_with('\n')) text.pop_back();
-  return text;
-}
 
 class Lexer {
  public:
@@ -213,7 +204,8 @@ class Lexer {
 }  // namespace
 
 std::vector<Lexeme> lex(std::string_view source, int& line) {
-  const std::string text = normalize_newlines(source);
+  std::string text = with_lf_endings(source);
+  if (text.ends_with('\n')) text.pop_back();  // as Jinja does
   return Lexer(text, line).run();
 }
 
