@@ -14,6 +14,9 @@ namespace llamarada {
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::error_code error;
+  if (std::filesystem::is_other(path_, error)) {
+    fail("{} is a pipe or a device; save it as a file first", path_.string());
+  }
   size_ = std::filesystem::file_size(path_, error);
   if (!error && size_ > 0) {
     const int descriptor = open(path_.c_str(), O_RDONLY | O_CLOEXEC);

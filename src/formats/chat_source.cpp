@@ -1,6 +1,7 @@
 #include "src/formats/chat_source.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "src/base/error.h"
@@ -56,15 +57,12 @@ std::string read_template(const fs::path& path) {
   return text;
 }
 
-void read_settings(const TokenizerSettings& settings, ChatTemplateSource& source) {
-  for (const std::string kind : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    const std::string role = kind + "_token";
-    const std::optional<std::string> text = settings.special_token(role);
-    if (text) source.special_tokens[role] = *text;
-    if (text == "") source.special_tokens.erase(role);
-  }
+void read_special_tokens(const TokenizerSettings& settings, ChatTemplateSource& source) {
+  for (const auto& [role, text] : settings.roles()) source.special_tokens[role] = text;
+  std::erase_if(source.special_tokens, [](const auto& token) { return token.second.empty(); });
+}
 
-  const JsonView templates = settings.config()["chat_template"];
+void read_listed(const JsonView& templates, ChatTemplateSource& source) {
   source.origin = "the chat template in " + templates.source();
   if (templates.is_text()) {
     source.text = templates.text();
@@ -77,14 +75,13 @@ void read_settings(const TokenizerSettings& settings, ChatTemplateSource& source
 }
 
 // As in transformers, template files replace all of tokenizer_config.json's templates.
-void read_folder(const fs::path& folder, ChatTemplateSource& source) {
-  read_settings(TokenizerSettings(folder), source);
+void read_folder(const fs::path& folder, const JsonView& config, ChatTemplateSource& source) {
   const auto plain = file_in(folder, "chat_template.jinja");
-  if (!plain) return;
+  if (!plain) return read_listed(config["chat_template"], source);
   source.origin = plain->string();
   source.text = read_template(*plain);
   const auto with_tools = file_in(folder, "additional_chat_templates/tool_use.jinja");
-  source.text_with_tools = with_tools ? read_template(*with_tools) : "";
+  if (with_tools) source.text_with_tools = read_template(*with_tools);
 }
 
 void read_gguf(const GgufFile& file, ChatTemplateSource& source) {
@@ -120,18 +117,19 @@ ChatTemplate load_chat_template(const fs::path& model, const Tokenizer& tokenize
     if (token) source.special_tokens[name] = tokenizer.piece(*token).text;
   }
 
-  if (fs::is_directory(model)) {
-    read_folder(model, source);
+  std::optional<TokenizerSettings> settings;
+  if (fs::is_directory(model)) read_special_tokens(settings.emplace(model), source);
+
+  // The model's own is not read if it is replaced, as it may be what is broken.
+  if (!template_file.empty()) {
+    source.origin = template_file.string();
+    source.text = read_template(template_file);
+  } else if (settings) {
+    read_folder(model, settings->config(), source);
   } else if (is_gguf(MappedFile(model).bytes())) {
     read_gguf(GgufFile(model), source);
   } else {
     choose_built_in(vocabulary, source);
-  }
-
-  if (!template_file.empty()) {
-    source.origin = template_file.string();
-    source.text = read_template(template_file);
-    source.text_with_tools.clear();
   }
   if (source.text.empty()) {
     fail("{} has no chat template; use an instruct model, or pass --chat-template FILE",

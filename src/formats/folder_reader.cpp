@@ -70,13 +70,31 @@ void read_generation_config(const JsonView& root, ModelFile& model) {
   const auto note = [&](std::string_view key) {
     model.checkpoint.notes.push_back(formatted("generation_config.json's {} is not applied", key));
   };
-  for (const char* key :
-       {"bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "stop_strings",
-        "sequence_bias", "no_repeat_ngram_size", "min_length", "min_new_tokens", "epsilon_cutoff",
-        "eta_cutoff", "presence_penalty", "frequency_penalty"}) {
+  for (const char* key : {"bad_words_ids",
+                          "suppress_tokens",
+                          "begin_suppress_tokens",
+                          "stop_strings",
+                          "sequence_bias",
+                          "no_repeat_ngram_size",
+                          "min_length",
+                          "min_new_tokens",
+                          "epsilon_cutoff",
+                          "eta_cutoff",
+                          "presence_penalty",
+                          "frequency_penalty",
+                          "top_h",
+                          "penalty_alpha",
+                          "dola_layers",
+                          "forced_bos_token_id",
+                          "forced_eos_token_id",
+                          "force_words_ids",
+                          "exponential_decay_length_penalty",
+                          "token_healing",
+                          "watermarking_config"}) {
     if (root[key].is_set()) note(key);
   }
-  for (const char* key : {"num_beams", "typical_p"}) {
+  for (const char* key :
+       {"num_beams", "typical_p", "guidance_scale", "encoder_repetition_penalty"}) {
     if (root[key].number_or(1) != 1) note(key);
   }
 }

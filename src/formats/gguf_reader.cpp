@@ -48,6 +48,17 @@ Parts open_parts(const fs::path& path) {
   return parts;
 }
 
+// Another version lays its blocks out differently under the same names.
+void check_quantization_version(const GgufFile& file, const ModelFile& model) {
+  constexpr int kVersion = 2;
+  const int64_t version = file.integer("general.quantization_version").value_or(kVersion);
+  const auto is_quantised = [](const auto& entry) { return block_size(entry.second.type) > 1; };
+  if (version != kVersion && std::ranges::any_of(model.tensors, is_quantised)) {
+    model.refuse(formatted("quantization version {} is not supported; use a file of version {}",
+                           version, kVersion));
+  }
+}
+
 const Family& family_of(const GgufFile& file) {
   const std::string_view architecture = file.text("general.architecture").value_or("");
   std::string known;
@@ -125,8 +136,12 @@ void read_shape(Settings& settings, ModelFile& model) {
                    .head_dim = settings.integer("attention.key_length"),
                    .vocab_size = embedding->second.rows,
                    .max_context = settings.size("context_length")});
-  settings.text("tensor_data_layout");  // has only ever had one value
-  settings.integer("vocab_size");       // may count rows of padding that the converter dropped
+  const std::string_view layout = settings.text("tensor_data_layout").value_or("reference");
+  if (layout != "reference" && layout != "Meta AI original pth") {  // two names for the usual one
+    model.refuse(
+        formatted("the tensor layout {} is not supported; use another model", in_quotes(layout)));
+  }
+  settings.integer("vocab_size");  // may count rows of padding that the converter dropped
 
   Config& config = model.config();
   settings.allow("attention.value_length", config.head_dim);
@@ -216,8 +231,8 @@ void read_end_tokens(const GgufFile& file, ModelFile& model) {
   }
 }
 
-SamplingDefaults read_sampling(const GgufFile& file) {
-  SamplingDefaults sampling;
+void read_sampling(const GgufFile& file, Checkpoint& checkpoint) {
+  SamplingDefaults& sampling = checkpoint.sampling;
   sampling.temperature = file.number("general.sampling.temp");
   sampling.top_p = file.number("general.sampling.top_p");
   sampling.min_p = file.number("general.sampling.min_p");
@@ -225,7 +240,11 @@ SamplingDefaults read_sampling(const GgufFile& file) {
   if (const auto top_k = file.integer("general.sampling.top_k")) {
     sampling.top_k = std::clamp<int64_t>(*top_k, 0, INT32_MAX);
   }
-  return sampling;
+  for (const char* name : {"sequence", "penalty_last_n", "xtc_probability", "mirostat"}) {
+    const std::string key = formatted("general.sampling.{}", name);
+    if (file.is_set(key))
+      checkpoint.notes.push_back(formatted("the file's {} is not applied", key));
+  }
 }
 
 }  // namespace
@@ -245,6 +264,7 @@ ModelFile read_gguf(const fs::path& path) {
   for (const auto& part : parts) {
     for (const auto& [name, tensor] : part->tensors()) model.add_tensor(name, tensor);
   }
+  check_quantization_version(file, model);
   read_shape(settings, model);
   read_window(settings, model);
   model.ropes.push_back(read_rope(settings, model));
@@ -262,7 +282,7 @@ ModelFile read_gguf(const fs::path& path) {
 
   if (has_vocabulary(file)) model.checkpoint.tokenizer = file.path();
   read_end_tokens(file, model);
-  model.checkpoint.sampling = read_sampling(file);
+  read_sampling(file, model.checkpoint);
   return model;
 }
 

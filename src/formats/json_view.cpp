@@ -63,10 +63,13 @@ JsonView::operator bool() const { return is_written() && !value_->is_null(); }
 bool JsonView::is_set() const {
   if (!*this) return false;
   if (value_->is_boolean()) return flag();
+  if (value_->is_string()) return !text().empty();
   return value_->is_number() ? number() != 0 : !value_->empty();
 }
 
 bool JsonView::is_text() const { return *this && value_->is_string(); }
+
+bool JsonView::is_object() const { return *this && value_->is_object(); }
 
 std::string JsonView::source() const { return document_ ? document_->source : "JSON"; }
 

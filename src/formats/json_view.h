@@ -26,6 +26,7 @@ class JsonView {
   bool is_written() const { return value_ != nullptr; }  // present, though perhaps null
   bool is_set() const;                                   // and not false, zero or empty either
   bool is_text() const;
+  bool is_object() const;
   std::string source() const;  // the file, for messages
 
   // Each fails on a value of another kind. Where there is none, the first three give nothing.

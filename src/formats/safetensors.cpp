@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/base/error.h"
+#include "src/base/json_nesting.h"
 #include "src/formats/json_view.h"
 #include "src/formats/reading.h"
 
@@ -31,6 +32,15 @@ ByteRange range_of(const JsonView& offsets) {
     offsets.refuse("which is no range of bytes; download the file again");
   }
   return {ends[0].integer(), ends[1].integer()};
+}
+
+// The parser keeps the last of two equal keys, where the format allows none.
+void require_unique_names(const MappedFile& file, std::string_view header, size_t n_names) {
+  JsonNesting nesting;
+  size_t n_written = 0;
+  for (const char c : header) n_written += nesting.step(c) && c == ':' && nesting.depth() == 1;
+  if (n_written != n_names)
+    fail("{} names a tensor twice; download it again", file.path().string());
 }
 
 // The format has the tensors fill the rest of the file, so that it can hide nothing else.
@@ -69,8 +79,10 @@ std::vector<std::pair<std::string, Tensor>> read_safetensors(const MappedFile& f
   const auto header_bytes = value_at<uint64_t>(file.bytes(), 0);
   const uint64_t data_start = kHeaderAt + header_bytes;
   require_size(file, data_start);
-  const JsonView header = JsonView::parse(file.text().substr(kHeaderAt, header_bytes), file.path());
+  const std::string_view json = file.text().substr(kHeaderAt, header_bytes);
+  const JsonView header = JsonView::parse(json, file.path());
   std::vector<std::string_view> names = header.keys();
+  require_unique_names(file, json, names.size());
   std::erase(names, "__metadata__");
   require_tiling(file, data_start, header, names);
 

@@ -10,6 +10,7 @@
 #include "src/formats/model_folder.h"
 #include "src/formats/reading.h"
 #include "src/formats/tokenizer_parts.h"
+#include "src/formats/tokenizer_settings.h"
 
 namespace llamarada {
 namespace fs = std::filesystem;
@@ -103,7 +104,7 @@ Vocabulary read_by_content(const MappedFile& mapped) {
          mapped.path().string());
   }
   Vocabulary vocabulary = is_model ? read_tokenizer_model(file) : read_tokenizer_json(mapped);
-  apply_tokenizer_settings(mapped.path().parent_path(), vocabulary);
+  TokenizerSettings(mapped.path().parent_path()).apply(vocabulary);
   keep_last_definitions(vocabulary.added_tokens);
   return vocabulary;
 }

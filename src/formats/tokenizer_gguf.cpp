@@ -49,6 +49,12 @@ std::vector<PreTokenizer> pre_tokenizers() {
   };
 }
 
+// The format lets a file leave these out, but without them its ids would not be the model's.
+void require_list(const GgufFile& file, std::string_view name) {
+  if (file.has(formatted("tokenizer.ggml.{}", name))) return;
+  fail_unsupported_tokenizer(formatted("a guess at the missing tokenizer.ggml.{}", name));
+}
+
 void read_byte_level(const GgufFile& file, Vocabulary& vocabulary) {
   const std::string_view name = file.text("tokenizer.ggml.pre").value_or("default");
   const std::vector<PreTokenizer> known = pre_tokenizers();
@@ -63,7 +69,7 @@ void read_byte_level(const GgufFile& file, Vocabulary& vocabulary) {
     vocabulary.space_prefix = SpacePrefix::kEachIfMissing;
   }
 
-  if (!file.has("tokenizer.ggml.merges")) fail_damaged_tokenizer("no tokenizer.ggml.merges");
+  require_list(file, "merges");
   const std::vector<std::string_view> merges = file.texts("tokenizer.ggml.merges");
   limit_tokens(merges.size());
   vocabulary.merges.emplace().reserve(merges.size());
@@ -81,7 +87,7 @@ void read_sentencepiece(const GgufFile& file, Vocabulary& vocabulary) {
   if (file.flag("tokenizer.ggml.remove_extra_whitespaces").value_or(false)) {
     fail_unsupported_tokenizer("remove_extra_whitespaces");
   }
-  if (!file.has("tokenizer.ggml.scores")) fail_damaged_tokenizer("no tokenizer.ggml.scores");
+  require_list(file, "scores");
   vocabulary.bos = 1;
   vocabulary.eos = 2;
   vocabulary.add_bos = true;
@@ -90,6 +96,7 @@ void read_sentencepiece(const GgufFile& file, Vocabulary& vocabulary) {
 void read_pieces(const GgufFile& file, Vocabulary& vocabulary) {
   std::vector<std::string_view> tokens = file.texts("tokenizer.ggml.tokens");
   limit_tokens(tokens.size());
+  require_list(file, "token_type");
   std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
   std::vector<float> scores = file.numbers("tokenizer.ggml.scores");
   if (scores.empty()) scores.resize(tokens.size());

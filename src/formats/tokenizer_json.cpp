@@ -1,21 +1,13 @@
-// Hugging Face's tokenizer.json, and the settings files beside it.
-#include <algorithm>
-#include <charconv>
-
+// Hugging Face's tokenizer.json.
 #include "src/base/error.h"
 #include "src/formats/json_view.h"
 #include "src/formats/tokenizer_lists.h"
 #include "src/formats/tokenizer_parts.h"
-#include "src/formats/tokenizer_settings.h"
 
 namespace llamarada {
 namespace {
 
 constexpr size_t kMaxSteps = 16;  // of a stage: a short pattern can compile to a megabyte
-
-[[noreturn]] void refuse(const JsonView& setting) {
-  setting.refuse("which is not supported; name another tokenizer file with -z");
-}
 
 bool is_text(const JsonView& value, std::string_view text) { return value && value.text() == text; }
 
@@ -33,15 +25,6 @@ std::vector<JsonView> steps(const JsonView& stage, std::string_view list_name) {
   return all;
 }
 
-// Ids may have gaps, but not so wide that a small file could ask for much memory.
-Token checked_id(uint64_t id, size_t n_listed) {
-  constexpr size_t kMaxGaps = 1 << 16;
-  if (id >= std::min(n_listed + kMaxGaps, kMaxTokens)) {
-    fail_damaged_tokenizer(formatted("token id {} in a list of {}", id, n_listed));
-  }
-  return static_cast<Token>(id);
-}
-
 void read_normalizer(const JsonView& step, Vocabulary& vocabulary) {
   const std::string_view type = step["type"].text();
   if (type == "NFC") {
@@ -52,7 +35,7 @@ void read_normalizer(const JsonView& step, Vocabulary& vocabulary) {
              is_text(step["content"], "▁")) {
     vocabulary.alphabet = Alphabet::kCharacters;
   } else {
-    refuse(step["type"]);
+    refuse_tokenizer_setting(step["type"]);
   }
 }
 
@@ -63,18 +46,20 @@ void read_split(const JsonView& step, Vocabulary& vocabulary) {
   // Gemma's finds nothing, as the normalizer has replaced every space.
   if (has_markers && is_text(pattern["String"], " ") && !inverted) return;
   const std::string_view behavior = step["behavior"].text();
-  if (behavior != "Isolated" && (behavior != "Removed" || !inverted)) refuse(step["behavior"]);
-  if (has_markers || !pattern["Regex"]) refuse(pattern);
+  if (behavior != "Isolated" && (behavior != "Removed" || !inverted))
+    refuse_tokenizer_setting(step["behavior"]);
+  if (has_markers || !pattern["Regex"]) refuse_tokenizer_setting(pattern);
   vocabulary.split_patterns.emplace_back(pattern["Regex"].text());
 }
 
 void set_prefix(const JsonView& step, SpacePrefix prefix, Vocabulary& vocabulary) {
-  if (!vocabulary.split_patterns.empty()) refuse(step);  // it would go before every word
+  if (!vocabulary.split_patterns.empty())
+    refuse_tokenizer_setting(step);  // it would go before every word
   if (vocabulary.space_prefix == SpacePrefix::kNone) vocabulary.space_prefix = prefix;
 }
 
 void read_metaspace(const JsonView& step, Vocabulary& vocabulary) {
-  if (step["replacement"].text() != "▁") refuse(step["replacement"]);
+  if (step["replacement"].text() != "▁") refuse_tokenizer_setting(step["replacement"]);
   vocabulary.alphabet = Alphabet::kCharacters;
   const JsonView scheme = step["prepend_scheme"];
   if (!is_text(scheme, "never") && step["add_prefix_space"].flag_or(true)) {
@@ -99,7 +84,8 @@ void read_pre_tokenizer(const JsonView& stage, Vocabulary& vocabulary) {
   bool byte_level = false;
   for (const JsonView& step : steps(stage, "pretokenizers")) {
     const std::string_view type = step["type"].text();
-    if (byte_level) refuse(step["type"]);  // it would see the bytes' spellings, not the text
+    if (byte_level)
+      refuse_tokenizer_setting(step["type"]);  // it would see the bytes' spellings, not the text
     if (type == "ByteLevel") {
       byte_level = true;
       read_byte_level(step, vocabulary);
@@ -111,7 +97,7 @@ void read_pre_tokenizer(const JsonView& stage, Vocabulary& vocabulary) {
     } else if (type == "Metaspace") {
       read_metaspace(step, vocabulary);
     } else {
-      refuse(step["type"]);
+      refuse_tokenizer_setting(step["type"]);
     }
   }
   if (!byte_level && vocabulary.alphabet == Alphabet::kBytes) {
@@ -120,10 +106,9 @@ void read_pre_tokenizer(const JsonView& stage, Vocabulary& vocabulary) {
 }
 
 void check_model(const JsonView& model) {
-  if (model["type"] && model["type"].text() != "BPE") refuse(model["type"]);
-  if (model["dropout"].is_set()) refuse(model["dropout"]);
-  for (const char* name : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (model[name] && !model[name].text().empty()) refuse(model[name]);
+  if (model["type"] && model["type"].text() != "BPE") refuse_tokenizer_setting(model["type"]);
+  for (const char* name : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (model[name].is_set()) refuse_tokenizer_setting(model[name]);
   }
   if (!model["merges"]) fail_unsupported_tokenizer("a model without merges");
   if (model["merges"].is_set()) model["merges"].refuse("and should be a list; download it again");
@@ -153,21 +138,10 @@ void read_model(const JsonView& model, const TokenizerLists& lists, Vocabulary& 
   }
 }
 
-void read_added_token(const JsonView& entry, Token id, Vocabulary& vocabulary) {
-  if (entry["single_word"].flag_or(false)) refuse(entry["single_word"]);
-  add_token(vocabulary,
-            {.text = std::string(entry["content"].text()),
-             .id = id,
-             .lstrip = entry["lstrip"].flag_or(false),
-             .rstrip = entry["rstrip"].flag_or(false),
-             .normalized = entry["normalized"].flag_or(false)},
-            entry["special"].flag_or(false));
-}
-
 // Only what goes before the text matters: a prompt is to be continued, so nothing closes it.
 void read_post_processor(const JsonView& step, Vocabulary& vocabulary) {
   if (step["type"].text() == "ByteLevel") return;
-  if (step["type"].text() != "TemplateProcessing") refuse(step["type"]);
+  if (step["type"].text() != "TemplateProcessing") refuse_tokenizer_setting(step["type"]);
   for (const JsonView& item : step["single"].items()) {
     if (!item["SpecialToken"]) break;
     const JsonView special = step["special_tokens"][item["SpecialToken"]["id"].text()];
@@ -176,35 +150,6 @@ void read_post_processor(const JsonView& step, Vocabulary& vocabulary) {
       vocabulary.bos = checked_id(id.integer(), vocabulary.pieces.size());
       vocabulary.add_bos = true;
     }
-  }
-}
-
-// A token that the settings name becomes a control token.
-std::optional<Token> make_control(const std::string& name, Vocabulary& vocabulary) {
-  if (name.empty()) return std::nullopt;
-  const auto added = std::ranges::find(vocabulary.added_tokens, name, &AddedToken::text);
-  if (added != vocabulary.added_tokens.end()) {
-    vocabulary.pieces[added->id] = {.text = name, .kind = PieceKind::kControl};
-    return added->id;
-  }
-  const auto piece = std::ranges::find(vocabulary.pieces, name, &Piece::text);
-  if (piece == vocabulary.pieces.end()) return std::nullopt;
-  const auto id = static_cast<Token>(piece - vocabulary.pieces.begin());
-  add_token(vocabulary, {.text = name, .id = id}, /*control=*/true);
-  return id;
-}
-
-void read_added_tokens(const JsonView& by_name, const JsonView& by_id, Vocabulary& vocabulary) {
-  const size_t n_listed = vocabulary.pieces.size() + by_name.keys().size() + by_id.keys().size();
-  const auto n_known = static_cast<Token>(vocabulary.pieces.size());
-  for (const std::string_view name : by_name.keys()) {
-    const Token id = checked_id(by_name[name].integer(), n_listed);
-    if (id >= n_known) add_token(vocabulary, {.text = std::string(name), .id = id}, false);
-  }
-  for (const std::string_view key : by_id.keys()) {
-    uint64_t id = UINT64_MAX;  // stays so if the key is no number
-    std::from_chars(key.data(), key.data() + key.size(), id);
-    read_added_token(by_id[key], checked_id(id, n_listed), vocabulary);
   }
 }
 
@@ -234,20 +179,6 @@ Vocabulary read_tokenizer_json(const MappedFile& file) {
     read_post_processor(step, vocabulary);
   }
   return vocabulary;
-}
-
-void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary) {
-  const TokenizerSettings settings(folder);
-  const JsonView& config = settings.config();
-  read_added_tokens(JsonView::read_in(folder, "added_tokens.json"), config["added_tokens_decoder"],
-                    vocabulary);
-  const std::optional<Token> bos =
-      make_control(settings.special_token("bos_token").value_or(""), vocabulary);
-  const std::optional<Token> eos =
-      make_control(settings.special_token("eos_token").value_or(""), vocabulary);
-  if (bos && !vocabulary.add_bos) vocabulary.bos = bos;
-  if (eos) vocabulary.eos = eos;
-  vocabulary.add_bos = config["add_bos_token"].flag_or(vocabulary.add_bos);
 }
 
 }  // namespace llamarada

@@ -1,5 +1,6 @@
 #include "src/formats/tokenizer_parts.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -59,6 +60,18 @@ void fail_unsupported_tokenizer(std::string_view feature) {
   throw TokenizerFault(formatted(
       "the tokenizer needs {}, which is not supported; name another tokenizer file with -z",
       feature));
+}
+
+void refuse_tokenizer_setting(const JsonView& setting) {
+  setting.refuse("which is not supported; name another tokenizer file with -z");
+}
+
+Token checked_id(uint64_t id, size_t n_listed) {
+  constexpr size_t kMaxGaps = 1 << 16;
+  if (id >= std::min(n_listed + kMaxGaps, kMaxTokens)) {
+    fail_damaged_tokenizer(formatted("token id {} in a list of {}", id, n_listed));
+  }
+  return static_cast<Token>(id);
 }
 
 void limit_tokens(size_t count) {
@@ -126,6 +139,17 @@ void add_token(Vocabulary& vocabulary, AddedToken token, bool control) {
     token.normalized = true;
   }
   vocabulary.added_tokens.push_back(std::move(token));
+}
+
+void read_added_token(const JsonView& entry, Token id, Vocabulary& vocabulary) {
+  if (entry["single_word"].flag_or(false)) refuse_tokenizer_setting(entry["single_word"]);
+  add_token(vocabulary,
+            {.text = std::string(entry["content"].text()),
+             .id = id,
+             .lstrip = entry["lstrip"].flag_or(false),
+             .rstrip = entry["rstrip"].flag_or(false),
+             .normalized = entry["normalized"].flag_or(false)},
+            entry["special"].flag_or(false));
 }
 
 void append_merge(Vocabulary& vocabulary, std::string_view left, std::string_view right) {

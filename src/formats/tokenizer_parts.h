@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +9,7 @@
 
 #include "src/base/error.h"
 #include "src/base/file.h"
+#include "src/formats/json_view.h"
 #include "src/formats/tokenizer.h"
 
 namespace llamarada {
@@ -21,9 +21,6 @@ Vocabulary read_tokenizer_json(const MappedFile& file);
 Vocabulary read_tokenizer_model(std::string_view file);
 Vocabulary read_tokenizer_gguf(const GgufFile& file);
 
-// Applies the settings files of a folder, where it has them.
-void apply_tokenizer_settings(const std::filesystem::path& folder, Vocabulary& vocabulary);
-
 // An Error that read_vocabulary() has yet to put the file's name to.
 class TokenizerFault : public Error {
  public:
@@ -32,14 +29,19 @@ class TokenizerFault : public Error {
 
 [[noreturn]] void fail_damaged_tokenizer(std::string_view cause);
 [[noreturn]] void fail_unsupported_tokenizer(std::string_view feature);
+[[noreturn]] void refuse_tokenizer_setting(const JsonView& setting);
 
 void limit_tokens(size_t count);  // fails past kMaxTokens, which also bounds the merges
+// Ids may have gaps, but not so wide that a small file could ask for much memory.
+Token checked_id(uint64_t id, size_t n_listed);
 
 // Appends the next id, with a type as SentencePiece and GGUF number them. The alphabet must be set.
 void append_piece(Vocabulary& vocabulary, std::string_view spelling, float score, int64_t type);
 
 // Makes an id, old or new, a token that is cut out of the text whole.
 void add_token(Vocabulary& vocabulary, AddedToken token, bool control);
+// The same, from an object as Hugging Face's files write it.
+void read_added_token(const JsonView& entry, Token id, Vocabulary& vocabulary);
 
 // Grows the vocabulary, by empty pieces, until it has this id.
 Piece& piece_at(Vocabulary& vocabulary, Token id);

@@ -2,26 +2,35 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+#include <map>
+#include <set>
 #include <string>
-#include <string_view>
 
 #include "src/formats/json_view.h"
+#include "src/text/vocabulary.h"
 
 namespace llamarada {
 
 class TokenizerSettings {
  public:
-  explicit TokenizerSettings(const std::filesystem::path& folder);
+  explicit TokenizerSettings(std::filesystem::path folder);
 
   const JsonView& config() const { return config_; }  // tokenizer_config.json, or nothing
 
-  // The text of a role such as "eos_token": nothing if no file names the role, and empty if one
-  // says that there is no such token.
-  std::optional<std::string> special_token(std::string_view role) const;
+  // Texts by role, such as "eos_token" or a model's own "boi_token". A text is empty if a file says
+  // that there is no such token.
+  const std::map<std::string, std::string>& roles() const { return roles_; }
+
+  void apply(Vocabulary& vocabulary) const;  // its added tokens, BOS and EOS
 
  private:
-  JsonView config_, special_tokens_map_;
+  void read_special_tokens(const JsonView& file);
+  void add_tokens(Vocabulary& vocabulary) const;
+
+  std::filesystem::path folder_;
+  JsonView config_;
+  std::map<std::string, std::string> roles_;
+  std::set<std::string, std::less<>> special_;  // the texts of roles, and those listed with none
 };
 
 }  // namespace llamarada

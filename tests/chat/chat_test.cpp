@@ -160,7 +160,15 @@ TEST_F(Chat, AFoldersTemplatesAreFoundInOrderOfPrecedence) {
   expect_prompt(load(), "d");
   expect_prompt(load(), "e", with_tools);
 
+  write("chat_template.jinja", "");  // would be an error, if it were read
   expect_prompt(load(write("mine.jinja", "f{{ pad_token }}")), "f</s>", with_tools);
+}
+
+TEST_F(Chat, AModelsOwnSpecialTokensAreVariables) {
+  write("tokenizer_config.json", R"({"add_bos_token": true, "turn_token": {"content": "a"},
+      "extra_special_tokens": {"image_token": "b"},
+      "chat_template": "{{ turn_token }}{{ image_token }}{{ add_bos_token }}"})");
+  expect_prompt(load_chat_template(folder_, llama2()), "ab");
 }
 
 TEST_F(Chat, AGgufsTemplateIsFoundOrSaidToBeMissing) {

@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -161,9 +163,13 @@ TEST(Folder, UnknownOrSenselessSettingsAreRefusedByName) {
 
 TEST(Folder, SettingsWithNoEffectAreAllowed) {
   const std::map<std::string, std::string> settings = {
-      {"unsloth_fixed", "true"},    {"_attn_implementation_autoset", "true"},
-      {"attention_dropout", "0.1"}, {"a_feature_switched_off", "false"},
-      {"hidden_size", "64.0"},      {"layer_types", R"(["full_attention", "full_attention"])"}};
+      {"unsloth_fixed", "true"},
+      {"_attn_implementation_autoset", "true"},
+      {"attention_dropout", "0.1"},
+      {"a_feature_switched_off", "false"},
+      {"hidden_size", "64.0"},
+      {"an_empty_text", R"("")"},
+      {"layer_types", R"(["full_attention", "full_attention"])"}};
   for (const auto& [key, json] : settings) EXPECT_EQ(refusal(folder_with(key, json)), "loaded");
 }
 
@@ -183,6 +189,9 @@ TEST(Folder, TensorsAreUsedOrRefusedByName) {
 
 TEST(Folder, MissingOrDamagedFilesAreNamed) {
   EXPECT_THAT(refusal(new_folder()), HasSubstr("no config.json"));
+  const fs::path pipe = new_folder() / "config.json";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  EXPECT_THAT(refusal(pipe.parent_path()), HasSubstr("config.json is a pipe"));
   const fs::path weights = FolderPlan().write() / "model.safetensors";
   const uint64_t size = fs::file_size(weights);
   fs::resize_file(weights, size + 1);
@@ -196,10 +205,12 @@ TEST(Folder, MissingOrDamagedFilesAreNamed) {
 
   const std::string short_range =
       R"({"t": {"dtype": "F32", "shape": [9], "data_offsets": [0, 4]}})";
+  const std::string twice = R"({"t": {"dtype": "F16"}, )" + short_range.substr(1);
   const std::vector<std::array<std::string, 3>> cases = {
       {"model.safetensors", "version https://git-lfs.github.com/spec/v1\n", "Git LFS"},
       {"model.safetensors", bytes_of(UINT64_MAX) + "{}", "not a safetensors file"},
       {"model.safetensors", bytes_of(short_range.size()) + short_range + "1234", "needs 36 bytes"},
+      {"model.safetensors", bytes_of(twice.size()) + twice + "1234", "a tensor twice"},
       {"config.json", "", "empty"},
       {"config.json", "[]", "not a JSON object"},
       {"config.json", "{\n\"model_type\": \"llama\",\n}", "line 3"},
@@ -292,6 +303,7 @@ TEST(Folder, GenerationConfigGivesEndTokensAndSamplingDefaults) {
   EXPECT_FALSE(sampled.sampling.top_p);
   EXPECT_TRUE(sampled.notes.empty());
   EXPECT_EQ(with(R"({"do_sample": false, "temperature": 0.5})").sampling.temperature, 0);
+  EXPECT_THAT(with(R"({"penalty_alpha": 0.6})").notes, ElementsAre(HasSubstr("penalty_alpha")));
   EXPECT_THAT(with(R"({"num_beams": 4})").notes, ElementsAre(HasSubstr("num_beams")));
 }
 

@@ -120,6 +120,8 @@ TEST(Gguf, UnknownThingsAreRefusedByName) {
   EXPECT_THAT(refusal_with("llama.attention.causal", 0), HasSubstr("causal"));
   EXPECT_THAT(refusal_with("llama.attention.value_length", 8), HasSubstr("value_length"));
   EXPECT_THAT(refusal_with("llama.rope.scaling.type", "dynamic"), HasSubstr("dynamic"));
+  EXPECT_THAT(refusal_with("llama.tensor_data_layout", "other"), Mentions("layout", "other"));
+  EXPECT_EQ(refusal_with("llama.tensor_data_layout", "Meta AI original pth"), "loaded");
   EXPECT_EQ(refusal_with("llama.expert_used_count", 0), "loaded");
 
   EXPECT_THAT(refusal_with_tensor("blk.0.attn_q.bias", {{64}}), HasSubstr("blk.0.attn_q.bias"));
@@ -127,6 +129,16 @@ TEST(Gguf, UnknownThingsAreRefusedByName) {
               Mentions("output.weight", "IQ3_S"));
   EXPECT_THAT(refusal_with_tensor("output.weight", {.shape = {40, 64}, .type = 999}),
               HasSubstr("number 999"));
+}
+
+TEST(Gguf, QuantizationVersionMattersOnlyToQuantisedTensors) {
+  GgufPlan plan;
+  plan.set("general.quantization_version", 3);
+  EXPECT_EQ(refusal(plan.write()), "loaded");
+  plan.tensors["token_embd.weight"].type = 8;
+  EXPECT_THAT(refusal(plan.write()), HasSubstr("quantization version 3"));
+  plan.set("general.quantization_version", 2);
+  EXPECT_EQ(refusal(plan.write()), "loaded");
 }
 
 TEST(Gguf, MisshapenOrMisplacedTensorIsRefused) {
@@ -175,6 +187,8 @@ TEST(Gguf, EndTokensAndSamplingDefaults) {
   plan.set("tokenizer.ggml.eom_token_id", -1);
   plan.set("general.sampling.temp", 0.5);
   plan.set("general.sampling.top_k", 20);
+  plan.set("general.sampling.mirostat", 2);
+  plan.set("general.sampling.xtc_probability", 0.0);
   plan.set("tokenizer.ggml.pre", "gpt-2");
   plan.set_texts("tokenizer.ggml.merges", {});
   const Checkpoint checkpoint = load_checkpoint(plan.write());
@@ -183,6 +197,11 @@ TEST(Gguf, EndTokensAndSamplingDefaults) {
   EXPECT_EQ(checkpoint.sampling.temperature, 0.5);
   EXPECT_EQ(checkpoint.sampling.top_k, 20);
   EXPECT_FALSE(checkpoint.sampling.top_p);
+  EXPECT_THAT(checkpoint.notes, ElementsAre(HasSubstr("mirostat is not applied")));
+
+  plan.values.erase("tokenizer.ggml.token_type");
+  EXPECT_THAT([&] { read_vocabulary(plan.write()); },
+              testing::ThrowsMessage<Error>(HasSubstr("missing tokenizer.ggml.token_type")));
 }
 
 TEST(Gguf, GemmaWindowPatternIsARunOrAFlagForEachLayer) {

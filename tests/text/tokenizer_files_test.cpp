@@ -103,6 +103,16 @@ TEST(TokenizerModel, TakesTheAddedTokensBesideIt) {
   EXPECT_THAT(tokenizer.vocabulary().end_tokens, ElementsAre(2, 32000));
 }
 
+TEST(TokenizerJson, AnAddedTokenIsControlIfTheSettingsCallItSpecial) {
+  const auto folder = write_scratch("listed/tokenizer.json", kSmallJson).parent_path();
+  write_scratch("listed/added_tokens.json", R"({"[INST]": 9, "[PAD]": 10, "[word]": 11})");
+  write_scratch("listed/special_tokens_map.json",
+                R"({"additional_special_tokens": ["[INST]"], "pad_token": "[PAD]"})");
+  const Tokenizer tokenizer(read_vocabulary(folder));
+  EXPECT_THAT(tokenizer.encode("[INST][PAD][word]"), ElementsAre(11));
+  EXPECT_THAT(tokenizer.encode_trusted("[INST][PAD][word]"), ElementsAre(9, 10, 11));
+}
+
 TEST(TokenizerJson, SettingsOverrideThePostProcessor) {
   const auto folder = write_scratch("a földer/tokenizer.json", kSmallJson).parent_path();
   EXPECT_THAT(Tokenizer(read_vocabulary(folder)).with_bos({0}), ElementsAre(6, 0));
