@@ -106,6 +106,9 @@ ModelFile read_folder(const fs::path& folder, const fs::path& chosen) {
   model.checkpoint.format = CheckpointFormat::kFolder;
   model.checkpoint.path = folder;
   const JsonView config = JsonView::read_in(folder, "config.json");
+  if (!config && !chosen.empty()) {
+    fail("{} has no config.json beside it; keep it in the model's folder", chosen.string());
+  }
   if (!config) {
     model.refuse(
         "it has no config.json; name a Hugging Face model's folder, or a GGUF or .bin file");

@@ -189,6 +189,8 @@ TEST(Folder, TensorsAreUsedOrRefusedByName) {
 
 TEST(Folder, MissingOrDamagedFilesAreNamed) {
   EXPECT_THAT(refusal(new_folder()), HasSubstr("no config.json"));
+  EXPECT_THAT(refusal(FolderPlan().write_tensors(new_folder() / "alone.safetensors")),
+              HasSubstr("alone.safetensors has no config.json beside it"));
   const fs::path pipe = new_folder() / "config.json";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   EXPECT_THAT(refusal(pipe.parent_path()), HasSubstr("config.json is a pipe"));

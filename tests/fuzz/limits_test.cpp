@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 
 #include "src/base/format.h"
@@ -65,6 +66,29 @@ TEST(LimitsDeathTest, Gguf) {
   expect_capped("gguf", gguf_with(pattern, 0, 16 * kMib + 1, 1), "the limit is");
   expect_capped("tokenizer", gguf_with("tokenizer.ggml.tokens", 8, kMostTokens + 1, 8),
                 "more than 4194304 tokens");
+}
+
+TEST(LimitsDeathTest, GgufEntries) {
+  const auto with_entries = [](size_t n_keys, size_t n_tensors) {
+    GgufPlan plan;
+    while (plan.values.size() < n_keys) plan.set(std::to_string(plan.values.size()), 0);
+    while (plan.tensors.size() < n_tensors)
+      plan.tensors[std::to_string(plan.tensors.size())] = {{1}};
+    return plan.bytes();
+  };
+  expect_capped("gguf", with_entries(65536, 65536), "no part of a Llama");
+  expect_capped("gguf", with_entries(65537, 0), "the limit is 65536");
+  expect_capped("gguf", with_entries(0, 65537), "the limit is 65536");
+}
+
+TEST(LimitsDeathTest, ShapesCostNothingUntilTheFileBacksThem) {
+  const std::array<int32_t, 7> largest = {1 << 20, 1 << 20, 1024, 1024, 1024, 1 << 24, 1 << 24};
+  expect_capped("bin", bytes_of(largest), "cut short");
+  for (size_t field = 0; field < largest.size(); ++field) {
+    std::array<int32_t, 7> sizes = largest;
+    ++sizes[field];
+    expect_capped("bin", bytes_of(sizes), "must be 1 to");
+  }
 }
 
 TEST(LimitsDeathTest, Tokenizers) {

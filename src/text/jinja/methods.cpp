@@ -88,12 +88,16 @@ Value find_substring(const Value& self, const Arguments& arguments) {
 
 Value count_method(const Value& self, const Arguments& arguments) {
   const auto [item] = arguments.bind("");
+  if (self.is_string() && item.bytes().empty()) return length(self) + 1;
   if (self.is_string()) return split(self.text(), item.bytes(), -1).size() - 1;
   return std::ranges::count_if(self.list(), [&](const Value& other) { return equal(item, other); });
 }
 
 Value join_method(const Value& self, const Arguments& arguments) {
-  const auto [items] = arguments.bind("");
+  const Value items = iterate(arguments.bind("")[0]);
+  for (const Value& item : items.list()) {
+    if (!item.is_string()) item.expected("a string to join");  // the filter takes anything
+  }
   return apply_filter("join", items, {{self}, {}});
 }
 
