@@ -19,8 +19,4 @@ Instructions best_instructions();
 void matmul(std::span<const Tensor> parts, const float* x, int n_rows, float* out,
             Instructions instructions = best_instructions());
 
-inline void matmul(const Tensor& weights, const float* x, int n_rows, float* out) {
-  matmul({&weights, 1}, x, n_rows, out);
-}
-
 }  // namespace llamarada::cpu

@@ -1,5 +1,6 @@
 #include "src/server/dispatcher.h"
 
+#include <iterator>
 #include <utility>
 
 #include "src/server/api_error.h"
@@ -37,8 +38,9 @@ void Dispatcher::submit(std::vector<Request> requests) {
                              n_unfinished_),
                    "", "queue_full");
   }
-  n_unfinished_ += n_requests;
-  for (Request& request : requests) inbox_.push_back(std::move(request));
+  inbox_.insert(inbox_.end(), std::move_iterator(requests.begin()),
+                std::move_iterator(requests.end()));
+  n_unfinished_ += n_requests;  // last, in case memory has run out
   has_work_.notify_one();
 }
 
