@@ -12,10 +12,15 @@
 namespace llamarada::server {
 namespace {
 
+// As text: ThreadSanitizer cannot see that threads share an exception_ptr safely.
+struct Failure {
+  std::string cause;
+};
+
 struct Update {
   int choice = 0;
   int n_tokens = 0;  // of the choice, so far
-  std::variant<std::string, ScoredToken, Outcome> news;
+  std::variant<std::string, ScoredToken, Outcome, Failure> news;
 };
 
 class Mailbox {
@@ -55,7 +60,10 @@ Request request_for(const Order& order, int choice, const ServedModel& model,
   request.prompt = prompt.tokens;
   request.sampling.choice = choice % order.n;
   request.cancel = &mailbox->cancel[choice];
-  request.on_finish = [=](const Outcome& outcome) { shared->post(choice, outcome); };
+  request.on_finish = [=](const Outcome& outcome) {
+    if (outcome.error) return shared->post(choice, Failure{describe(outcome.error)});
+    shared->post(choice, outcome);
+  };
   request.on_token = [=](Token) {
     mailbox->count_token(choice);
     return true;
@@ -106,9 +114,8 @@ class Completion : public Pending {
 
   bool advance(HttpResponse& response) override {
     for (const Update& update : mailbox_->take()) {
-      const auto* outcome = std::get_if<Outcome>(&update.news);
-      if (outcome != nullptr && outcome->error) {
-        const ApiError error(500, describe(outcome->error));
+      if (const auto* failure = std::get_if<Failure>(&update.news)) {
+        const ApiError error(500, failure->cause);
         model_.options.on_notice(formatted("a request failed: {}", error.what()));
         response.status = error.status();
         response.body += order_.is_streamed ? event(error.json()) : error.json();
