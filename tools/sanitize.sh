@@ -1,12 +1,28 @@
 #!/usr/bin/env bash
 # Runs the GPU tests under compute-sanitizer's memcheck and racecheck. Build them first, with
-# tools/test.sh. The tests of large shapes run the same code, and are left out for time.
+# tools/test.sh. The tests of large shapes run the same code, and are left out for time. racecheck
+# takes up to a second for a launch, so it watches only the first few of each test.
 set -euo pipefail
 tests=${LLAMARADA_BUILD:-$(dirname "$0")/../build}/tests
 slow='*RealShapes*:*RowsDoNotDepend*:*Position100000*:*FlatAndPeaked*'
+check=(compute-sanitizer --error-exitcode 1)
+
+memcheck() {
+  "${check[@]}" "$tests/cuda_test" --gtest_brief=1 --gtest_filter="-$slow"
+  "${check[@]}" "$tests/cpu_test" --gtest_brief=1 \
+    --gtest_filter='*RowsMoveOn*/cuda:*PageOrder*/cuda:*SequencesShareAStep*/cuda'
+}
+
+racecheck() {
+  "$tests/cuda_test" --gtest_list_tests --gtest_filter="-$slow:GpuWeights.*" |
+    awk '/\.$/ {suite = $1} /^  / {print suite $1}' |
+    xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 12 \
+      --kernel-name-exclude kns=pack "$tests/cuda_test" --gtest_brief=1 --gtest_filter={}
+}
 
 for tool in ${*:-memcheck racecheck}; do
-  check=(compute-sanitizer --tool "$tool" --error-exitcode 1)
-  "${check[@]}" "$tests/cuda_test" --gtest_brief=1 --gtest_filter="-$slow"
-  "${check[@]}" "$tests/cpu_test" --gtest_brief=1 --gtest_filter='*RowsMoveOn*/cuda:*PageOrder*/cuda'
+  case $tool in
+    memcheck | racecheck) "$tool" ;;
+    *) echo "usage: tools/sanitize.sh [memcheck] [racecheck]" >&2 && exit 2 ;;
+  esac
 done

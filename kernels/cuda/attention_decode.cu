@@ -214,6 +214,7 @@ class Block {
     prefetch(task);
     wait_for_previous_kernel();
     fill_ring(task, task.end_tile);
+    const unsigned lane = fresh_lane_index();
 #pragma unroll
     for (int turn = 0; turn < kQueriesInBlock / kWarps; ++turn) {
       const int i = turn * kWarps + warp_;
@@ -221,7 +222,7 @@ class Block {
       const auto* from = query_at<Tile>(attention_, query.row, query.head);
 #pragma unroll
       for (int j = 0; j < kDim / 32; ++j) {
-        shared().queries.at(i, 32 * j + lane_index()) = from[32 * j + lane_index()];
+        shared().queries.at(i, 32 * j + lane) = from[32 * j + lane];
       }
     }
   }
@@ -230,7 +231,7 @@ class Block {
   __device__ bool push_next(const Task& task, int end_tile) {
     const int tile = task.first_tile + warp_ + n_pushed_ / 2 * kWarps;
     if (tile >= end_tile) return false;
-    ring_.push(reinterpret_cast<const std::byte*>(tile_at(task, tile) + n_pushed_ % 2));
+    ring_.push(tile_at(task, tile) + n_pushed_ % 2);
     ++n_pushed_;
     return true;
   }
@@ -255,6 +256,7 @@ class Block {
 
   __device__ void read_heads(const Task& task, Tile* own_tile) const {
     const Query& first = shared().asked[0];
+    const unsigned lane = fresh_lane_index();
     for (int i = warp_; i < task.n_queries + (appends(task) ? 2 : 0); i += kWarps) {
       const int half = i - task.n_queries;
       const HeadKind kind = half < 0 ? HeadKind::kQuery : static_cast<HeadKind>(1 + half);
@@ -263,7 +265,7 @@ class Block {
       if (half < 0) {
 #pragma unroll
         for (int j = 0; j < kDim / 32; ++j) {
-          assign(shared().queries.at(i, 32 * j + lane_index()), head.values[j]);
+          assign(shared().queries.at(i, 32 * j + lane), head.values[j]);
         }
       } else {
         shared().fresh[half][lane_index()] = head;

@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(kWarps * 32, 2)
   const int kv_head = head / attention.heads_in_group();
   const auto push = [&](int stage) {
     if (warp != 0 || stage >= end_stage) return;
-    ring.push(reinterpret_cast<const std::byte*>(
+    ring.push(reinterpret_cast<const typename S::Stage*>(
         key_tile<Tile>(attention.cache, start.slot, kv_head, stage * S::kKeyTiles)));
   };
   if (warp == 0) ring.init();

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/chunks.cuh"
-#include "kernels/cuda/rows.h"
+#include "kernels/cuda/matvec_plan.h"
 
 namespace llamarada::cuda {
 
@@ -13,15 +13,27 @@ __device__ inline float4 operator+(const float4& a, const float4& b) {
   return {__fadd_rn(a.x, b.x), __fadd_rn(a.y, b.y), __fadd_rn(a.z, b.z), __fadd_rn(a.w, b.w)};
 }
 
+constexpr uint32_t kOnes = 0x3f803f80;  // two of them
+
 // The sum of a group's activations over each quad. They play A here, against a B of ones.
 template <int kSteps>
 __device__ inline float sum_of_group(const FragmentB<1>* steps) {
-  constexpr uint32_t kOnes = 0x3f803f80;
   const uint2 a = steps[0].terms[0];
   const uint2 b = kSteps == 2 ? steps[kSteps - 1].terms[0] : uint2{};
   float4 sums{};
   mma_bf16(sums, {a.x, a.y, b.x, b.y}, {kOnes, kOnes});
   return sums.x + sums.z;
+}
+
+// The same for two groups. Those of one step share a product, in even and odd columns.
+template <int kSteps>
+__device__ inline float2 sums_of_groups(const FragmentB<1>* steps) {
+  if constexpr (kSteps == 2) return {sum_of_group<2>(steps), sum_of_group<2>(steps + 2)};
+  const uint2 a = steps[0].terms[0];
+  const uint2 b = steps[1].terms[0];
+  float4 sums{};
+  mma_bf16(sums, {a.x, a.y, b.x, b.y}, quad_index() % 2 == 0 ? uint2{kOnes, 0} : uint2{0, kOnes});
+  return {sums.x + sums.z, sums.y + sums.w};
 }
 
 // What a scaled chunk's activations need beyond their values.
@@ -80,9 +92,8 @@ struct RowColumns {
           float2 own{};
 #pragma unroll
           for (int t = 0; t < 4; ++t) {
-            const auto* pair = &steps[i][(8 * octet + 2 * t) * kGroupSteps];
-            const float2 sums{sum_of_group<kGroupSteps>(pair),
-                              sum_of_group<kGroupSteps>(pair + kGroupSteps)};
+            const float2 sums =
+                sums_of_groups<kGroupSteps>(&steps[i][(8 * octet + 2 * t) * kGroupSteps]);
             own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
           }
           group_sums[i].set(octet, own);
@@ -131,6 +142,51 @@ struct RowColumns {
         group_sums[i].add_offsets(sums[i], lane);
       }
     }
+  }
+};
+
+// The rows for RowColumns, as whole lines of 128 bytes. To load fragments would take four times the
+// requests, which then hold up the weights.
+template <class Chunk, int kBatches>
+struct RowLines {
+  static constexpr int kLineCols = Chunk::kCols < 64 ? Chunk::kCols : 64;
+  static constexpr int kLines = Chunk::kCols / kLineCols;
+
+  uint4 pieces[kBatches][kLines][2];  // of row lane / 8, and of the row four on
+
+  template <class RowAt>
+  __device__ void load(const RowAt& row_at) {
+    const unsigned lane = fresh_lane_index();
+#pragma unroll
+    for (int i = 0; i < 2 * kBatches; ++i) {
+      const Bfloat16* own = row_at(4 * i + lane / 8) + lane * 8 % kLineCols;
+#pragma unroll
+      for (int line = 0; line < kLines; ++line) {
+        pieces[i / 2][line][i % 2] = *reinterpret_cast<const uint4*>(own + line * kLineCols);
+      }
+    }
+  }
+
+  // `table` is [8, kLinePitch] bytes of this warp's, in shared memory.
+  __device__ auto columns(std::byte* table) const {
+    RowColumns<Chunk, Bfloat16, kBatches> x;
+    const unsigned lane = fresh_lane_index();
+    std::byte* to = table + lane / 8 * kLinePitch + lane % 8 * 16;
+    const auto* from =
+        reinterpret_cast<const Bfloat16*>(table + lane / 4 * kLinePitch) + lane % 4 * 4;
+#pragma unroll
+    for (int i = 0; i < kBatches * kLines; ++i) {
+      const auto& [upper, lower] = pieces[i / kLines][i % kLines];
+      *reinterpret_cast<uint4*>(to) = upper;
+      *reinterpret_cast<uint4*>(to + 4 * kLinePitch) = lower;
+      __syncwarp();
+#pragma unroll
+      for (int step = 0; step < kLineCols / 16; ++step) {
+        x.steps[i / kLines][i % kLines * kLineCols / 16 + step] = load_fragment(from + 16 * step);
+      }
+      __syncwarp();
+    }
+    return x;
   }
 };
 
@@ -204,6 +260,12 @@ struct GroupColumns {
 template <class Chunk, class Value, int kRows>
 using Columns = std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>,
                                    RowColumns<Chunk, Value, ceil_div(kRows, 8)>>;
+
+// The same, on their way from global memory.
+template <class Chunk, class Value, int kRows>
+using Arriving =
+    std::conditional_t<loads_lines(kRows, sizeof(Value) == 4), RowLines<Chunk, ceil_div(kRows, 8)>,
+                       Columns<Chunk, Value, kRows>>;
 
 __device__ inline float value_of(float value) { return value; }
 __device__ inline float value_of(Bfloat16 value) { return value.value(); }

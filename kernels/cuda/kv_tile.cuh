@@ -41,9 +41,10 @@ struct PlainTile {
   LaneValues<Value> steps[kDim / 16][32];
 
   __device__ void store(KvHalf half, int position, const Head<kDim>& head) {
+    const unsigned lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) {
-      const int dim = 32 * i + lane_index();
+      const int dim = 32 * i + lane;
       const Place place = place_of(half, position, dim);
       assign(steps[dim / 16][place.lane].values[place.index], head.values[i]);
     }

@@ -49,9 +49,16 @@ void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, Ma
   const int depth_bytes = kStageWarps * n_batches * 8 * lanes_with_rows(at_once, n_rows) *
                           static_cast<int>(at_once == 1 ? sizeof(float2) : sizeof(float4));
   plan.shared_bytes = at_once <= 8 ? gpu.stage_shared : gpu.max_shared;
+  const int most_tiles = block_tiles(std::ranges::max(parts, {}, block_tiles));
+  const int n_fetching = plan.vector != nullptr ? std::min(most_tiles * n_batches, kStageWarps) : 0;
+  const auto fetched_offset = [&](int depth) {
+    return partials_offset(at_once, plan.input.x.float32) + depth * depth_bytes;
+  };
+  const auto rings_offset = [&](int depth) {
+    return fetched_offset(depth) + n_fetching * MatvecPlan::kFetchedBytes;
+  };
   const auto ring_bytes = [&](int depth) {
-    const int left = plan.shared_bytes - MatvecPlan::kPartialsOffset - depth * depth_bytes;
-    return left / kStageWarps / 16 * 16;
+    return (plan.shared_bytes - rings_offset(depth)) / kStageWarps / 16 * 16;
   };
 
   int n_tiles = 0;  // of the busiest warp
@@ -72,7 +79,8 @@ void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, Ma
   // A round costs about as much as two chunks, so they are as few as can be, and even.
   const int depth = ceil_div(n_tiles, ceil_div(n_tiles, most));
 
-  plan.rings_offset = MatvecPlan::kPartialsOffset + depth * depth_bytes;
+  plan.fetched_offset = fetched_offset(depth);
+  plan.rings_offset = rings_offset(depth);
   plan.ring_bytes = ring_bytes(depth);
   for (auto& part : parts) part.round_tiles = depth * kStageWarps / part.ways;
 }

@@ -36,8 +36,9 @@ class Lookahead {
   }
 
   __device__ bool has_next() const { return tiles_left_ > 0; }
-  __device__ const std::byte* next() const {
-    return plan_.segment.chunks + uint64_t{next_} * static_cast<unsigned>(plan_.chunk_bytes);
+  template <class Chunk = std::byte>
+  __device__ const Chunk* next(unsigned chunk_bytes = sizeof(Chunk)) const {
+    return reinterpret_cast<const Chunk*>(plan_.segment.chunks + uint64_t{next_} * chunk_bytes);
   }
 
   // Only a new round takes a branch, so the rest can hide among a chunk's products.
@@ -80,31 +81,35 @@ struct RowGroup {
 };
 
 // A column of chunks stays in the ring while the step's rows pass by, kRows at a time.
-// `meanwhile()` runs while the first rows are on their way.
-template <class Chunk, class Value, int kRows, class Meanwhile>
-__device__ inline void multiply_round(const MatvecInput& input, const SegmentPlan& plan,
+template <class Chunk, class Value, int kRows>
+__device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan& part,
                                       const Share& share, int n_tiles,
                                       const Partials<kRows>& partials, Ring& ring,
-                                      Lookahead& lookahead, const Meanwhile& meanwhile) {
+                                      Lookahead& lookahead) {
   constexpr int kBatches = ceil_div(kRows, 8);
   // Where the registers allow it.
   constexpr bool kLoadsAhead = kTermsOf<Value> == 1 && (kRows <= 8 || kStagesOnSm == 2);
-  const int n_chunks = plan.segment.n_chunks;
+  const int n_chunks = part.segment.n_chunks;
   const bool has_rows = lane_in_quad() < partials.n_lanes;
   const auto rows_at = [&](int chunk, int batch) {
-    return RowGroup<Value, kRows>{input, 8 * batch, chunk * Chunk::kCols};
+    return RowGroup<Value, kRows>{plan.input, 8 * batch, chunk * Chunk::kCols};
   };
 
-  Columns<Chunk, Value, kRows> ahead;
+  Arriving<Chunk, Value, kRows> ahead;
   if constexpr (kLoadsAhead) ahead.load(rows_at(share.way, 0));
-  meanwhile();
+  if constexpr (kRows <= kStageWarps) share_norms<1>(plan, share.warp);  // while those arrive
 #pragma unroll 1
   for (int chunk = share.way, batch = 0; chunk < n_chunks && share.team < n_tiles;) {
     const bool is_last_visit = batch + kBatches >= partials.n_batches;
-    const int next_chunk = is_last_visit ? chunk + plan.ways : chunk;
+    const int next_chunk = is_last_visit ? chunk + part.ways : chunk;
     const int next_batch = is_last_visit ? 0 : batch + kBatches;
     if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk, batch));
-    Columns<Chunk, Value, kRows> x = ahead;
+    Columns<Chunk, Value, kRows> x;
+    if constexpr (std::is_same_v<decltype(x), decltype(ahead)>) {
+      x = ahead;
+    } else {
+      x = ahead.columns(shared_memory() + MatvecPlan::kTablesOffset + share.warp * 8 * kLinePitch);
+    }
     x.prepare();
     if (kLoadsAhead && next_chunk < n_chunks) ahead.load(rows_at(next_chunk, next_batch));
 
@@ -120,11 +125,9 @@ __device__ inline void multiply_round(const MatvecInput& input, const SegmentPla
       }
       float4 sums[kBatches] = {};
       x.multiply(sums, lane);
-      ring.pop();
-      __syncwarp();
-      ring.push(lookahead.next(), is_last_visit && lookahead.has_next());
+      ring.pop_and_push(lookahead.next<Chunk>(), is_last_visit && lookahead.has_next());
       if constexpr (Chunk::kHasEscapes) {
-        add_escapes(sums, lane, plan.segment.overflow, rows_at(chunk, batch));
+        add_escapes(sums, lane, part.segment.overflow, rows_at(chunk, batch));
       }
 #pragma unroll
       for (int i = 0; i < kBatches; ++i) {
@@ -156,16 +159,12 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
   ring.init();
   Lookahead lookahead(part, share);
 #pragma unroll 1
-  for (int slot = 0; slot < ring.n_slots(); ++slot, lookahead.advance()) {
-    ring.push(lookahead.next(), lookahead.has_next());
-  }
-  Lookahead farther = lookahead;
-#pragma unroll 1
-  for (int i = 0; i < plan.n_prefetched && farther.has_next(); ++i, farther.advance()) {
-    if (lane_index() == 0) prefetch_to_l2(farther.next(), part.chunk_bytes);
+  for (int slot = 0; slot < ring.n_slots() && lookahead.has_next(); ++slot, lookahead.advance()) {
+    ring.push(lookahead.next(part.chunk_bytes), part.chunk_bytes);
   }
 
-  const Partials<kRows> partials(part, plan.input.n_rows);
+  const Partials<kRows> partials(part, plan.input.n_rows,
+                                 partials_offset(kRows, sizeof(Value) == 4));
   const auto tiles_from = [&](int tile) { return min(part.round_tiles, share.end_tile - tile); };
   Finisher<kRows> finisher(plan, part, share.first_tile, tiles_from(share.first_tile));
   wait_for_previous_kernel();
@@ -179,11 +178,7 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
       using Stored = typename Chunk::Stored;
       if constexpr (std::is_same_v<Value, Bfloat16> || std::is_same_v<Stored, float> ||
                     std::is_same_v<Stored, Bfloat16>) {
-        multiply_round<Chunk, Value, kRows>(plan.input, part, share, n_tiles, partials, ring,
-                                            lookahead, [&] {
-                                              if (kRows <= kStageWarps && tile == share.first_tile)
-                                                share_norms<1>(plan, share.warp);
-                                            });
+        multiply_round<Chunk, Value, kRows>(plan, part, share, n_tiles, partials, ring, lookahead);
       }
     });
     __syncthreads();

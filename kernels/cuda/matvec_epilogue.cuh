@@ -56,21 +56,22 @@ struct Partials {
   static constexpr int kRowsEach = kRows == 1 ? 1 : 2;
   using Sums = LaneSums<kRowsEach>;
 
-  int round_tiles, n_batches, n_lanes;
+  int offset, round_tiles, n_batches, n_lanes;
 
-  __device__ Partials(const SegmentPlan& part, int n_rows)
-      : round_tiles(part.round_tiles),
+  __device__ Partials(const SegmentPlan& part, int n_rows, int offset)
+      : offset(offset),
+        round_tiles(part.round_tiles),
         n_batches(batches_of(kRows, n_rows)),
         n_lanes(lanes_with_rows(kRows, n_rows)) {}
 
   __device__ Sums& at(int way, int tile, int batch, int quad, int lane) const {
-    auto* all = reinterpret_cast<Sums*>(shared_memory() + MatvecPlan::kPartialsOffset);
+    auto* all = reinterpret_cast<Sums*>(shared_memory() + offset);
     return all[(((way * round_tiles + tile) * n_batches + batch) * 8 + quad) * n_lanes + lane];
   }
 };
 
 // Warps take turns, each at a tile's C fragment; with one row, at those of four tiles. What a warp
-// needs from global memory for its first turn is loaded ahead of the product.
+// needs from global memory for its first turn is fetched ahead of the product.
 template <int kRows>
 class Finisher {
  public:
@@ -80,38 +81,42 @@ class Finisher {
         part_(part),
         first_tile_(first_tile),
         first_output_(output_at(warp_index(), first_tile, n_tiles)) {
-    if constexpr (kLoadsEarly) {
-      early_vector_ = load_vector(first_output_);
-    } else if (plan.vector != nullptr && first_output_.n_rows > 0) {
-      prefetch_to_l2(plan.vector + part.segment.first_row + first_output_.tile * kTileRows);
-    }
+    fetch_vector(first_output_);
   }
 
   // After it has ended.
-  __device__ void start() {
-    if constexpr (kLoadsEarly) early_residual_ = load_residual(first_output_);
-  }
+  __device__ void start() const { fetch_residual(first_output_); }
 
   __device__ void finish_round(const Partials<kRows>& partials, int round_tile, int n_tiles) const {
     const int n_turns = kRows == 1 ? ceil_div(n_tiles, 4) : n_tiles * partials.n_batches;
 #pragma unroll 1
     for (int turn = warp_index(); turn < n_turns; turn += kStageWarps) {
       const Output output = output_at(turn, round_tile, n_tiles);
-      const bool is_early = kLoadsEarly && round_tile == first_tile_ && turn < kStageWarps;
-      const float2 vector = is_early ? early_vector_ : load_vector(output);
-      const Sums residual = is_early ? early_residual_ : load_residual(output);
+      if (round_tile != first_tile_ || turn >= kStageWarps) {
+        fetch_vector(output);
+        fetch_residual(output);
+      }
       const Sums product = total(partials, output, round_tile);
+      Fetched inputs{};
+      if (plan_.vector != nullptr) {
+        wait_for_async_copies();
+        inputs = fetched();
+      }
 #pragma unroll
       for (int i = 0; i < kRowsEach; ++i) {
-        finish(output.next_row(i), product.of_row[i], vector, residual.of_row[i]);
+        finish(output.next_row(i), product.of_row[i], inputs.vector, inputs.residual[i]);
       }
     }
   }
 
  private:
   using Sums = typename Partials<kRows>::Sums;
-  static constexpr bool kLoadsEarly = kRows != 8;  // eight rows leave no registers for it
   static constexpr int kRowsEach = Partials<kRows>::kRowsEach;
+
+  struct Fetched {
+    float2 vector, residual[2];
+  };
+  static_assert(sizeof(Fetched) * 32 == MatvecPlan::kFetchedBytes);
 
   struct Output {
     int tile, quad, row;
@@ -122,7 +127,7 @@ class Finisher {
 
   __device__ Output output_at(int turn, int round_tile, int n_tiles) const {
     const int n_batches = batches_of(kRows, plan_.input.n_rows);
-    const unsigned lane = computed_now(lane_index());  // so that no address is held all along
+    const unsigned lane = fresh_lane_index();
     const int tile = round_tile + (kRows == 1 ? 4 * turn + lane % 4 : turn / n_batches);
     const int row = kRows == 1 ? 0 : turn % n_batches * 8 + lane % 4 * 2;
     const bool in_round = tile < round_tile + n_tiles;
@@ -139,23 +144,26 @@ class Finisher {
       visit(segment.first_row + upper + 8, pair.y);
   }
 
-  __device__ float2 load_vector(const Output& output) const {
-    float2 pair{};
-    if (plan_.vector == nullptr) return pair;
-    for_each_col(output, pair, [&](int col, float& value) { value = plan_.vector[col]; });
-    return pair;
+  // In shared memory, as the product takes the registers.
+  __device__ Fetched& fetched() const {
+    return reinterpret_cast<Fetched*>(shared_memory() + plan_.fetched_offset)[threadIdx.x];
+  }
+
+  __device__ void fetch_vector(const Output& output) const {
+    if (plan_.vector == nullptr) return;
+    for_each_col(output, fetched().vector,
+                 [&](int col, float& to) { async_copy(to, plan_.vector[col]); });
   }
 
   // Its rows are padded with zeros.
-  __device__ Sums load_residual(const Output& output) const {
-    Sums sums;
+  __device__ void fetch_residual(const Output& output) const {
 #pragma unroll
     for (int i = 0; i < kRowsEach; ++i) {
+      if (plan_.epilogue != Epilogue::kAdd || i >= output.n_rows) return;
       const float* upper = plan_.out.row(output.row + i) + output.tile * kTileRows + output.quad;
-      if (plan_.epilogue == Epilogue::kAdd && i < output.n_rows)
-        sums.of_row[i] = {upper[0], upper[8]};
+      async_copy(fetched().residual[i].x, upper[0]);
+      async_copy(fetched().residual[i].y, upper[8]);
     }
-    return sums;
   }
 
   __device__ Sums total(const Partials<kRows>& partials, const Output& output,
@@ -204,8 +212,6 @@ class Finisher {
   const SegmentPlan& part_;
   int first_tile_;
   Output first_output_;
-  float2 early_vector_{};
-  Sums early_residual_;
 };
 
 }  // namespace llamarada::cuda

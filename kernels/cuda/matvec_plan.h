@@ -22,15 +22,17 @@ struct SegmentPlan {
 enum class Epilogue : uint8_t { kStore, kGate, kAdd };
 
 struct MatvecPlan {
-  // Shared memory starts with a ring's barriers for each warp, and a float for each row.
-  static constexpr int kMaxRows = 64, kNormsOffset = 512, kPartialsOffset = 768;
+  // Shared memory starts with a ring's barriers for each warp, a float for each row, and any
+  // tables.
+  static constexpr int kMaxRows = 64, kNormsOffset = 512, kTablesOffset = 768;
+  static constexpr int kFetchedBytes = 32 * 24;  // for each warp that finishes a tile
 
   SegmentPlan segments[Matrix::kMaxSegments];
   float inverse_cols = 0;
   MatvecInput input;
-  int rings_offset = 0, ring_bytes = 0;  // after the partial sums; of one warp
+  // After the partial sums come the epilogue's inputs, if it has a vector, and each warp's ring.
+  int fetched_offset = 0, rings_offset = 0, ring_bytes = 0;
   int shared_bytes = 0;
-  int n_prefetched = 0;  // chunks that each warp sends to L2 once its ring is full
 
   Epilogue epilogue{};
   const float* vector = nullptr;  // kStore: the bias, if any. kAdd: the norm's weights
@@ -39,6 +41,14 @@ struct MatvecPlan {
   Floats squares;                 // kAdd
   Activation activation{};        // kGate
 };
+
+// With several rows of bfloat16, each warp has a table of eight lines; see RowLines.
+constexpr int kLinePitch = 160;  // bytes; it spreads four rows' fragments over the banks
+constexpr bool loads_lines(int at_once, bool float32) { return at_once > 1 && !float32; }
+constexpr int partials_offset(int at_once, bool float32) {
+  return MatvecPlan::kTablesOffset +
+         (loads_lines(at_once, float32) ? kStageWarps * 8 * kLinePitch : 0);
+}
 
 // The partial sums of a kernel that multiplies `at_once` rows at a time: how many batches of eight
 // rows they have, and how many lanes of a quad have rows in a batch.

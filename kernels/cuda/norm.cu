@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
   row.write(norm, inverse_rms, true);
 }
 
-__global__ void __launch_bounds__(kStageThreads)
+__global__ void __launch_bounds__(kStageThreads, 4)
     norm_rows(const Floats branch, const float* post_weights, const __grid_constant__ Norm norm) {
   release_next_kernel();
   const SharedRow row(norm);

@@ -32,15 +32,17 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-// Keeps the compiler from moving what gives a value down past here, or what follows from it up.
+// Keeps the compiler from putting a value's computation off until after the wait.
 __device__ inline float computed_now(float value) {
   asm volatile("" : "+f"(value));
   return value;
 }
 
-__device__ inline int computed_now(int value) {
-  asm volatile("" : "+r"(value));
-  return value;
+// The lane's index, read anew, so that the compiler keeps no address made from it in a register.
+__device__ inline unsigned fresh_lane_index() {
+  unsigned lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
 }
 
 // A hint, from sm_90. One lane calls this.
@@ -49,11 +51,6 @@ __device__ inline void prefetch_to_l2([[maybe_unused]] const void* address,
 #if __CUDA_ARCH__ >= 900
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 #endif
-}
-
-// The same for the one line at `address`.
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // atomicInc, after this block's earlier writes and before its later reads.
@@ -126,6 +123,15 @@ __device__ inline void bulk_copy(uint32_t to, const void* from, int bytes, uint3
 __device__ inline void async_copy_16(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
+
+__device__ inline void async_copy(float& shared, const float& global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&shared)),
+               "l"(&global)
+               : "memory");
+}
+
+// For those of this thread.
+__device__ inline void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 __device__ inline void arrive_after_async_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

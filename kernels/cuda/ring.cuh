@@ -18,7 +18,6 @@ class Ring {
                   uint64_t policy)
       : barriers_(shared_address(barriers)),
         slots_(slots),
-        slot_bytes_(slot_bytes),
         n_slots_(min(capacity / slot_bytes, kMaxRingSlots)),
         policy_(policy) {}
 
@@ -31,20 +30,10 @@ class Ring {
 
   __device__ int n_slots() const { return n_slots_; }
 
-  __device__ void push(const std::byte* from, bool wanted = true) {
-    const uint32_t to = shared_address(slots_) + tail_ * slot_bytes_;
-    const uint32_t barrier = barriers_ + 8 * tail_;
-#if __CUDA_ARCH__ >= 900
-    bulk_copy(to, from, slot_bytes_, barrier, policy_, wanted);
-#else
-#pragma unroll 1
-    for (int at = 16 * lane_index(); wanted && at < slot_bytes_; at += 16 * 32) {
-      async_copy_16(to + at, from + at);
-    }
-    if (wanted) arrive_after_async_copies(barrier);
-#endif
-    tail_ += wanted ? 1 : 0;
-    if (tail_ == n_slots_) tail_ = 0;
+  template <class Piece>
+  __device__ void push(const Piece* from, int bytes = sizeof(Piece)) {
+    copy_into(tail_, from, bytes, true);
+    if (++tail_ == n_slots_) tail_ = 0;
   }
 
   // Waits for the oldest piece.
@@ -52,7 +41,7 @@ class Ring {
   __device__ Piece& front() const {
     while (!barrier_has_passed(barriers_ + 8 * head_, parity_)) {
     }
-    return *reinterpret_cast<Piece*>(slots_ + head_ * slot_bytes_);
+    return *reinterpret_cast<Piece*>(slots_ + head_ * static_cast<int>(sizeof(Piece)));
   }
 
   __device__ void pop() {
@@ -60,6 +49,14 @@ class Ring {
       head_ = 0;
       parity_ ^= 1;
     }
+  }
+
+  // For a ring that is kept full: the next piece, if there is one, takes the slot of the oldest.
+  template <class Piece>
+  __device__ void pop_and_push(const Piece* from, bool wanted) {
+    __syncwarp();
+    copy_into(head_, from, sizeof(Piece), wanted);
+    pop();
   }
 
   // Pieces can be read again for as long as nothing is pushed into their slots.
@@ -73,6 +70,20 @@ class Ring {
   }
 
  private:
+  __device__ void copy_into(int slot, const void* from, int slot_bytes, bool wanted) const {
+    const uint32_t to = shared_address(slots_) + slot * slot_bytes;
+    const uint32_t barrier = barriers_ + 8 * slot;
+#if __CUDA_ARCH__ >= 900
+    bulk_copy(to, from, slot_bytes, barrier, policy_, wanted);
+#else
+#pragma unroll 1
+    for (int at = 16 * lane_index(); wanted && at < slot_bytes; at += 16 * 32) {
+      async_copy_16(to + at, static_cast<const std::byte*>(from) + at);
+    }
+    if (wanted) arrive_after_async_copies(barrier);
+#endif
+  }
+
 #if __CUDA_ARCH__ >= 900
   static constexpr int kArrivals = 1;
 #else
@@ -81,7 +92,7 @@ class Ring {
 
   uint32_t barriers_;
   std::byte* slots_;
-  int slot_bytes_, n_slots_;
+  int n_slots_;
   [[maybe_unused]] uint64_t policy_;
   int head_ = 0, tail_ = 0, parity_ = 0;
 };
