@@ -147,42 +147,41 @@ struct RowColumns {
 
 // The rows for RowColumns, as whole lines of 128 bytes. To load fragments would take four times the
 // requests, which then hold up the weights.
-template <class Chunk, int kBatches>
+template <class Chunk>
 struct RowLines {
   static constexpr int kLineCols = Chunk::kCols < 64 ? Chunk::kCols : 64;
   static constexpr int kLines = Chunk::kCols / kLineCols;
 
-  uint4 pieces[kBatches][kLines][2];  // of row lane / 8, and of the row four on
+  uint4 pieces[kLines][2];  // of row lane / 8, and of the row four on
 
   template <class RowAt>
   __device__ void load(const RowAt& row_at) {
     const unsigned lane = fresh_lane_index();
 #pragma unroll
-    for (int i = 0; i < 2 * kBatches; ++i) {
+    for (int i = 0; i < 2; ++i) {
       const Bfloat16* own = row_at(4 * i + lane / 8) + lane * 8 % kLineCols;
 #pragma unroll
       for (int line = 0; line < kLines; ++line) {
-        pieces[i / 2][line][i % 2] = *reinterpret_cast<const uint4*>(own + line * kLineCols);
+        pieces[line][i] = *reinterpret_cast<const uint4*>(own + line * kLineCols);
       }
     }
   }
 
   // `table` is [8, kLinePitch] bytes of this warp's, in shared memory.
   __device__ auto columns(std::byte* table) const {
-    RowColumns<Chunk, Bfloat16, kBatches> x;
+    RowColumns<Chunk, Bfloat16, 1> x;
     const unsigned lane = fresh_lane_index();
     std::byte* to = table + lane / 8 * kLinePitch + lane % 8 * 16;
     const auto* from =
         reinterpret_cast<const Bfloat16*>(table + lane / 4 * kLinePitch) + lane % 4 * 4;
 #pragma unroll
-    for (int i = 0; i < kBatches * kLines; ++i) {
-      const auto& [upper, lower] = pieces[i / kLines][i % kLines];
-      *reinterpret_cast<uint4*>(to) = upper;
-      *reinterpret_cast<uint4*>(to + 4 * kLinePitch) = lower;
+    for (int line = 0; line < kLines; ++line) {
+      *reinterpret_cast<uint4*>(to) = pieces[line][0];
+      *reinterpret_cast<uint4*>(to + 4 * kLinePitch) = pieces[line][1];
       __syncwarp();
 #pragma unroll
       for (int step = 0; step < kLineCols / 16; ++step) {
-        x.steps[i / kLines][i % kLines * kLineCols / 16 + step] = load_fragment(from + 16 * step);
+        x.steps[0][line * kLineCols / 16 + step] = load_fragment(from + 16 * step);
       }
       __syncwarp();
     }
@@ -259,13 +258,12 @@ struct GroupColumns {
 
 template <class Chunk, class Value, int kRows>
 using Columns = std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>,
-                                   RowColumns<Chunk, Value, ceil_div(kRows, 8)>>;
+                                   RowColumns<Chunk, Value, 1>>;
 
 // The same, on their way from global memory.
 template <class Chunk, class Value, int kRows>
-using Arriving =
-    std::conditional_t<loads_lines(kRows, sizeof(Value) == 4), RowLines<Chunk, ceil_div(kRows, 8)>,
-                       Columns<Chunk, Value, kRows>>;
+using Arriving = std::conditional_t<loads_lines(kRows, sizeof(Value) == 4), RowLines<Chunk>,
+                                    Columns<Chunk, Value, kRows>>;
 
 __device__ inline float value_of(float value) { return value; }
 __device__ inline float value_of(Bfloat16 value) { return value.value(); }

@@ -42,15 +42,21 @@ int choose_ways(const SegmentPlan& part) {
   return best;
 }
 
+int largest(std::span<const SegmentPlan> parts, int SegmentPlan::* size) {
+  return std::ranges::max(parts, {}, size).*size;
+}
+
+int ring_bytes_after(int offset, int shared_bytes) {
+  return (shared_bytes - offset) / kStageWarps / 16 * 16;
+}
+
 // Shared memory holds each warp's partial sums for `depth` tiles, and then the rings.
 void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, MatvecPlan& plan) {
-  const int n_rows = plan.input.n_rows;
-  const int n_batches = batches_of(at_once, n_rows);
-  const int depth_bytes = kStageWarps * n_batches * 8 * lanes_with_rows(at_once, n_rows) *
+  const int depth_bytes = kStageWarps * 8 * lanes_with_rows(plan.input.n_rows) *
                           static_cast<int>(at_once == 1 ? sizeof(float2) : sizeof(float4));
-  plan.shared_bytes = at_once <= 8 ? gpu.stage_shared : gpu.max_shared;
+  plan.shared_bytes = gpu.stage_shared;
   const int most_tiles = block_tiles(std::ranges::max(parts, {}, block_tiles));
-  const int n_fetching = plan.vector != nullptr ? std::min(most_tiles * n_batches, kStageWarps) : 0;
+  const int n_fetching = plan.vector != nullptr ? std::min(most_tiles, kStageWarps) : 0;
   const auto fetched_offset = [&](int depth) {
     return partials_offset(at_once, plan.input.x.float32) + depth * depth_bytes;
   };
@@ -58,18 +64,16 @@ void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, Ma
     return fetched_offset(depth) + n_fetching * MatvecPlan::kFetchedBytes;
   };
   const auto ring_bytes = [&](int depth) {
-    return (plan.shared_bytes - rings_offset(depth)) / kStageWarps / 16 * 16;
+    return ring_bytes_after(rings_offset(depth), plan.shared_bytes);
   };
 
   int n_tiles = 0;  // of the busiest warp
-  int chunk_bytes = 0;
   for (const SegmentPlan& part : parts) {
     n_tiles = std::max(n_tiles, ceil_div(block_tiles(part), kStageWarps / part.ways));
-    chunk_bytes = std::max(chunk_bytes, part.chunk_bytes);
   }
+  const int chunk_bytes = largest(parts, &SegmentPlan::chunk_bytes);
   const auto fits = [&](int depth) {
     const int n_slots = ring_bytes(depth) / chunk_bytes;
-    if (n_rows > at_once) return depth < std::min(n_slots, kMaxRingSlots);  // they hold a column
     const int least_in_rings = at_once == 1 ? plan.shared_bytes * 3 / 4 : plan.shared_bytes * 3 / 5;
     return n_slots * chunk_bytes * kStageWarps >= least_in_rings ||
            n_slots == ring_bytes(1) / chunk_bytes;
@@ -85,69 +89,100 @@ void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, Ma
   for (auto& part : parts) part.round_tiles = depth * kStageWarps / part.ways;
 }
 
-// Completes a plan whose input and epilogue are set.
-void divide_work(const Gpu& gpu, const Matrix& matrix, int at_once, MatvecPlan& plan) {
+// Shared memory holds the staged rows, and then the rings.
+void divide_wide_memory(const Gpu& gpu, std::span<const SegmentPlan> parts, int n_rows,
+                        MatvecPlan& plan) {
+  const int pitch = staged_pitch(largest(parts, &SegmentPlan::chunk_cols));
+  plan.shared_bytes = gpu.max_shared;
+  plan.rings_offset = MatvecPlan::kTablesOffset + kStages * round_up(n_rows, kRowsAtOnce) * pitch;
+  plan.ring_bytes = ring_bytes_after(plan.rings_offset, plan.shared_bytes);
+}
+
+// In one launch: as many as leave each ring two slots.
+int most_rows(const Gpu& gpu, std::span<const SegmentPlan> parts, MatvecPlan plan) {
+  if (plan.input.x.float32) return 8;
+  int n_rows = MatvecPlan::kMaxRows;
+  for (; n_rows > kRowsAtOnce; n_rows -= kRowsAtOnce) {
+    divide_wide_memory(gpu, parts, n_rows, plan);
+    if (plan.ring_bytes >= 2 * largest(parts, &SegmentPlan::chunk_bytes)) break;
+  }
+  return n_rows;
+}
+
+// Gives the plan's segments, with all that does not depend on the rows.
+std::span<SegmentPlan> divide_matrix(const Gpu& gpu, const Matrix& matrix, MatvecPlan& plan) {
   plan.inverse_cols = 1.0F / static_cast<float>(matrix.cols);
   for (auto& part : plan.segments) part.first_block = gpu.n_sms;
   const std::span parts(plan.segments, matrix.n_segments);
   for (int i = 0; i < matrix.n_segments; ++i) {
-    parts[i].segment = matrix.segments[i];
-    parts[i].chunk_bytes = chunk_shape(matrix.segments[i].layout).bytes;
+    const ChunkShape shape = chunk_shape(matrix.segments[i].layout);
+    parts[i] = {matrix.segments[i], shape.cols, shape.bytes};
   }
   share_blocks(parts, gpu.n_sms);
   for (auto& part : parts) {
     part.ways = choose_ways(part);
     part.way_bits = std::countr_zero<unsigned>(part.ways);
   }
-  divide_memory(gpu, parts, at_once, plan);
+  return parts;
 }
 
-void run(const Gpu& gpu, const Matrix& matrix, const MatvecPlan& whole) {
+// `whole` has the input and the epilogue.
+void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const MatvecPlan& whole) {
+  MatvecPlan plan = whole;
+  plan.way_sums = scratch.sums.get();
+  plan.arrivals = scratch.arrivals.get();
+  const std::span parts = divide_matrix(gpu, matrix, plan);
   const MatvecInput& input = whole.input;
-  const int most_rows = input.x.float32 ? 8 : MatvecPlan::kMaxRows;
-  for (int first = 0; first < input.n_rows; first += most_rows) {
-    MatvecPlan plan = whole;
-    plan.input = {from_row(input.x, first), std::min(most_rows, input.n_rows - first),
-                  from_row(input.squares, first), input.eps};
+  const int at_most = most_rows(gpu, parts, plan);
+  for (int first = 0; first < input.n_rows; first += at_most) {
+    const int n_rows = std::min(at_most, input.n_rows - first);
+    plan.input = {from_row(input.x, first), n_rows, from_row(input.squares, first), input.eps};
     plan.out = from_row(whole.out, first);
     plan.activations = from_row(whole.activations, first);
     plan.squares = from_row(whole.squares, first);
 
     const auto launch = [&]<class Value, int kRows>() {
-      divide_work(gpu, matrix, kRows, plan);
+      divide_memory(gpu, parts, kRows, plan);
       launch_matvec<Value, kRows>(gpu, plan);
     };
     if (input.x.float32) {
       launch.operator()<float, 8>();
-    } else if (plan.input.n_rows == 1) {
+    } else if (n_rows == 1) {
       launch.operator()<Bfloat16, 1>();
-    } else if (plan.input.n_rows <= 8) {
+    } else if (n_rows <= 8) {
       launch.operator()<Bfloat16, 8>();
     } else {
-      launch.operator()<Bfloat16, 16>();
+      divide_wide_memory(gpu, parts, n_rows, plan);
+      launch_wide_matvec(gpu, plan);
     }
   }
 }
 
 }  // namespace
 
-void matvec_store(const Gpu& gpu, const Matrix& matrix, const MatvecInput& input, const float* bias,
-                  const Floats& out) {
-  run(gpu, matrix, {.input = input, .epilogue = Epilogue::kStore, .vector = bias, .out = out});
+WayScratch::WayScratch(const Gpu& gpu)
+    : sums(device_array<float4>(int64_t{gpu.n_sms} * kStageWarps * kStageThreads *
+                                (MatvecPlan::kMaxRows / 8))),
+      arrivals(gpu.zeros<unsigned>(gpu.n_sms)) {}
+
+void matvec_store(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix,
+                  const MatvecInput& input, const float* bias, const Floats& out) {
+  run(gpu, scratch, matrix,
+      {.input = input, .epilogue = Epilogue::kStore, .vector = bias, .out = out});
 }
 
-void matvec_gate(const Gpu& gpu, const Matrix& gate_up, const MatvecInput& input,
-                 Activation activation, const Activations& hidden) {
-  run(gpu, gate_up,
+void matvec_gate(const Gpu& gpu, const WayScratch& scratch, const Matrix& gate_up,
+                 const MatvecInput& input, Activation activation, const Activations& hidden) {
+  run(gpu, scratch, gate_up,
       {.input = input,
        .epilogue = Epilogue::kGate,
        .activations = hidden,
        .activation = activation});
 }
 
-void matvec_add(const Gpu& gpu, const Matrix& matrix, const MatvecInput& input,
-                const Residual& residual) {
-  run(gpu, matrix,
+void matvec_add(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix,
+                const MatvecInput& input, const Residual& residual) {
+  run(gpu, scratch, matrix,
       {.input = input,
        .epilogue = Epilogue::kAdd,
        .vector = residual.norm,

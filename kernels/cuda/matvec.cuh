@@ -1,12 +1,13 @@
-// The matvec kernel; matvec_plan.h says how it divides the work.
+// The matvec for up to eight rows; see matvec_plan.h.
 //
-// Each warp streams its own chunks through its own ring, so warps meet only at the end of a round.
-// The rings fill while the kernel before is still running.
+// A block takes a run of tiles, in rounds of a few. Its warps form teams, which take turns at
+// tiles, and each warp of a team is one way. It streams its own chunks through its own ring, which
+// fills while the kernel before is still running. Warps meet only at the end of a round.
 #pragma once
 
 #include "kernels/cuda/chunk_product.cuh"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/matvec_epilogue.cuh"
+#include "kernels/cuda/matvec_partials.cuh"
 #include "kernels/cuda/matvec_plan.h"
 #include "kernels/cuda/ring.cuh"
 
@@ -67,43 +68,38 @@ class Lookahead {
   unsigned next_;  // within the segment
 };
 
-// Where kRows rows of the step meet a column of chunks.
+// Up to kRows rows of the step, from a column on.
 template <class Value, int kRows>
-struct RowGroup {
+struct StepRows {
   const MatvecInput& input;
-  int first_row, first_col;
+  int first_col;
 
   // Spare columns of B repeat the last row.
   __device__ const Value* operator()(int row) const {
-    const unsigned start = kRows == 1 ? 0 : min(first_row + row, input.n_rows - 1) * input.x.stride;
+    const unsigned start = kRows == 1 ? 0 : min(row, input.n_rows - 1) * input.x.stride;
     return reinterpret_cast<const Value*>(input.x.data) + (start + first_col);
   }
 };
 
-// A column of chunks stays in the ring while the step's rows pass by, kRows at a time.
+// The rows of a column stay in registers while its chunks pass by.
 template <class Chunk, class Value, int kRows>
 __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan& part,
                                       const Share& share, int n_tiles,
                                       const Partials<kRows>& partials, Ring& ring,
                                       Lookahead& lookahead) {
-  constexpr int kBatches = ceil_div(kRows, 8);
-  // Where the registers allow it.
-  constexpr bool kLoadsAhead = kTermsOf<Value> == 1 && (kRows <= 8 || kStagesOnSm == 2);
+  constexpr bool kLoadsAhead = kTermsOf<Value> == 1;  // where the registers allow it
   const int n_chunks = part.segment.n_chunks;
   const bool has_rows = lane_in_quad() < partials.n_lanes;
-  const auto rows_at = [&](int chunk, int batch) {
-    return RowGroup<Value, kRows>{plan.input, 8 * batch, chunk * Chunk::kCols};
+  const auto rows_at = [&](int chunk) {
+    return StepRows<Value, kRows>{plan.input, chunk * Chunk::kCols};
   };
 
   Arriving<Chunk, Value, kRows> ahead;
-  if constexpr (kLoadsAhead) ahead.load(rows_at(share.way, 0));
-  if constexpr (kRows <= kStageWarps) share_norms<1>(plan, share.warp);  // while those arrive
+  if constexpr (kLoadsAhead) ahead.load(rows_at(share.way));
+  share_norms<1>(plan, share.warp);  // while those arrive
 #pragma unroll 1
-  for (int chunk = share.way, batch = 0; chunk < n_chunks && share.team < n_tiles;) {
-    const bool is_last_visit = batch + kBatches >= partials.n_batches;
-    const int next_chunk = is_last_visit ? chunk + part.ways : chunk;
-    const int next_batch = is_last_visit ? 0 : batch + kBatches;
-    if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk, batch));
+  for (int chunk = share.way; chunk < n_chunks && share.team < n_tiles; chunk += part.ways) {
+    if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk));
     Columns<Chunk, Value, kRows> x;
     if constexpr (std::is_same_v<decltype(x), decltype(ahead)>) {
       x = ahead;
@@ -111,45 +107,32 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
       x = ahead.columns(shared_memory() + MatvecPlan::kTablesOffset + share.warp * 8 * kLinePitch);
     }
     x.prepare();
-    if (kLoadsAhead && next_chunk < n_chunks) ahead.load(rows_at(next_chunk, next_batch));
+    if (kLoadsAhead && chunk + part.ways < n_chunks) ahead.load(rows_at(chunk + part.ways));
 
-    const Ring::Mark column = ring.mark();
 #pragma unroll 1
     for (int tile = share.team; tile < n_tiles; tile += share.n_teams) {
       const typename Chunk::Lane lane(ring.front<Chunk>());
-      typename Partials<kRows>::Sums totals[kBatches];
-#pragma unroll
-      for (int i = 0; i < kBatches; ++i) {
-        if (has_rows && chunk != share.way)
-          totals[i] = partials.at(share.way, tile, batch + i, quad_index(), lane_in_quad());
-      }
-      float4 sums[kBatches] = {};
+      auto& partial = partials.at(share.way, tile, quad_index(), lane_in_quad());
+      typename Partials<kRows>::Sums total;
+      if (has_rows && chunk != share.way) total = partial;
+      float4 sums[1] = {};
       x.multiply(sums, lane);
-      ring.pop_and_push(lookahead.next<Chunk>(), is_last_visit && lookahead.has_next());
+      ring.pop_and_push(lookahead.next<Chunk>(), lookahead.has_next());
       if constexpr (Chunk::kHasEscapes) {
-        add_escapes(sums, lane, part.segment.overflow, rows_at(chunk, batch));
+        add_escapes(sums, lane, part.segment.overflow, rows_at(chunk));
       }
-#pragma unroll
-      for (int i = 0; i < kBatches; ++i) {
-        totals[i].add(sums[i]);
-        if (has_rows)
-          partials.at(share.way, tile, batch + i, quad_index(), lane_in_quad()) = totals[i];
-      }
-      if (is_last_visit) lookahead.advance();
+      total.add(sums[0]);
+      if (has_rows) partial = total;
+      lookahead.advance();
     }
-    if (!is_last_visit) ring.rewind(column);
-    chunk = next_chunk;
-    batch = next_batch;
   }
 }
 
 template <class Value, int kRows>
-__global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
+__global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
     matvec(const __grid_constant__ MatvecPlan plan) {
   release_next_kernel();
-  const int block = static_cast<int>(blockIdx.x);
-  const SegmentPlan& part = plan.segments[(block >= plan.segments[1].first_block ? 1 : 0) +
-                                          (block >= plan.segments[2].first_block ? 1 : 0)];
+  const SegmentPlan& part = plan.segment_of(static_cast<int>(blockIdx.x));
   const Share share(part);
 
   std::byte* shared = shared_memory();
@@ -169,8 +152,6 @@ __global__ void __launch_bounds__(kStageThreads, kRows <= 8 ? kStagesOnSm : 1)
   Finisher<kRows> finisher(plan, part, share.first_tile, tiles_from(share.first_tile));
   wait_for_previous_kernel();
   finisher.start();
-  if constexpr (kRows > kStageWarps)
-    share_norms<MatvecPlan::kMaxRows / kStageWarps>(plan, share.warp);
 
   for (int tile = share.first_tile; tile < share.end_tile; tile += part.round_tiles) {
     const int n_tiles = tiles_from(tile);

@@ -27,16 +27,24 @@ struct Residual {
   Floats squares;               // [n_rows, dim / kTileRows]: sums of values^2
 };
 
+// With more than eight rows, the blocks that share some tiles leave their sums here.
+struct WayScratch {
+  explicit WayScratch(const Gpu& gpu);
+
+  DeviceArray<float4> sums;        // C fragments: [block, way, warp, batch of eight rows, lane]
+  DeviceArray<unsigned> arrivals;  // [block]
+};
+
 // out = matrix * x + bias; `bias` may be null.
-void matvec_store(const Gpu& gpu, const Matrix& matrix, const MatvecInput& input, const float* bias,
-                  const Floats& out);
+void matvec_store(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix,
+                  const MatvecInput& input, const float* bias, const Floats& out);
 
 // hidden = activate(gate * x) * (up * x). Gate and up share tiles.
-void matvec_gate(const Gpu& gpu, const Matrix& gate_up, const MatvecInput& input,
-                 Activation activation, const Activations& hidden);
+void matvec_gate(const Gpu& gpu, const WayScratch& scratch, const Matrix& gate_up,
+                 const MatvecInput& input, Activation activation, const Activations& hidden);
 
 // residual += matrix * x. The matrix has one segment.
-void matvec_add(const Gpu& gpu, const Matrix& matrix, const MatvecInput& input,
-                const Residual& residual);
+void matvec_add(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix,
+                const MatvecInput& input, const Residual& residual);
 
 }  // namespace llamarada::cuda

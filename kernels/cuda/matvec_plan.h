@@ -1,9 +1,8 @@
 // How one launch of the matvec divides its work.
 //
-// A block takes a run of tiles of one segment, in rounds of a few. Its warps form teams, which
-// take turns at tiles, and the `ways` warps of a team take turns at a tile's chunks. Each warp
-// leaves a partial sum in shared memory, and these are added in order. The order of a sum thus
-// follows from `ways`, which follows from the matrix's shape alone.
+// Each block works within one segment. A tile's chunks take turns among `ways` sums, which are then
+// added in order. The order of every sum thus follows from `ways`, and that from the matrix's shape
+// alone, whichever kernel takes the rows: matvec.cuh up to eight, or matvec_wide.cu.
 #pragma once
 
 #include "kernels/cuda/matvec.h"
@@ -12,10 +11,12 @@ namespace llamarada::cuda {
 
 struct SegmentPlan {
   Segment segment;
-  int chunk_bytes = 0;
+  int chunk_cols = 0, chunk_bytes = 0;
   int first_block = 0, n_blocks = 0;
+  int ways = 0, way_bits = 0;  // 1, 2, 4 or 8; its logarithm
+
+  // Up to eight rows.
   int least_tiles = 0, n_longer = 0;  // of a block; the first blocks have one more
-  int ways = 0, way_bits = 0;         // 1, 2, 4 or 8; its logarithm
   int round_tiles = 0;                // a multiple of the number of teams
 };
 
@@ -33,6 +34,8 @@ struct MatvecPlan {
   // After the partial sums come the epilogue's inputs, if it has a vector, and each warp's ring.
   int fetched_offset = 0, rings_offset = 0, ring_bytes = 0;
   int shared_bytes = 0;
+  float4* way_sums = nullptr;  // these two as in WayScratch
+  unsigned* arrivals = nullptr;
 
   Epilogue epilogue{};
   const float* vector = nullptr;  // kStore: the bias, if any. kAdd: the norm's weights
@@ -40,6 +43,11 @@ struct MatvecPlan {
   Activations activations;        // kGate: hidden. kAdd: the weighted residual
   Floats squares;                 // kAdd
   Activation activation{};        // kGate
+
+  LLAMARADA_SHARED const SegmentPlan& segment_of(int block) const {
+    return segments[(block >= segments[1].first_block ? 1 : 0) +
+                    (block >= segments[2].first_block ? 1 : 0)];
+  }
 };
 
 // With several rows of bfloat16, each warp has a table of eight lines; see RowLines.
@@ -50,18 +58,19 @@ constexpr int partials_offset(int at_once, bool float32) {
          (loads_lines(at_once, float32) ? kStageWarps * 8 * kLinePitch : 0);
 }
 
-// The partial sums of a kernel that multiplies `at_once` rows at a time: how many batches of eight
-// rows they have, and how many lanes of a quad have rows in a batch.
-constexpr int batches_of(int at_once, int n_rows) {
-  return at_once <= 8 ? 1 : round_up(n_rows, at_once) / 8;
-}
-constexpr int lanes_with_rows(int at_once, int n_rows) {
-  return at_once == 1 ? 1 : at_once <= 8 ? ceil_div(n_rows, 2) : 4;
-}
+// How many lanes of a quad have rows in a C fragment.
+constexpr int lanes_with_rows(int n_rows) { return ceil_div(n_rows, 2); }
 
-// Takes up to kRows rows, or with 16 up to kMaxRows. Each instance is compiled in a file of its
-// own.
+// Takes up to kRows rows: 1 or 8. Each instance is compiled in a file of its own.
 template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan);
+
+// The wide kernel's tables are kStages copies of the rows, each of one column of chunks. After a
+// row's values come 128 bytes of its groups' sums, and 32 that spread the rows over the banks.
+constexpr int kStages = 3, kRowsAtOnce = 16;
+constexpr int staged_pitch(int chunk_cols) { return 2 * chunk_cols + 128 + 32; }
+
+// Takes up to kMaxRows rows of bfloat16.
+void launch_wide_matvec(const Gpu& gpu, const MatvecPlan& plan);
 
 }  // namespace llamarada::cuda

@@ -130,8 +130,18 @@ __device__ inline void async_copy(float& shared, const float& global) {
                : "memory");
 }
 
-// For those of this thread.
+// These three are about the copies of this thread.
 __device__ inline void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+__device__ inline void end_group_of_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// For all but the latest kLeft.
+template <int kLeft>
+__device__ inline void wait_for_groups_of_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
+}
 
 __device__ inline void arrive_after_async_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

@@ -59,16 +59,6 @@ class Ring {
     pop();
   }
 
-  // Pieces can be read again for as long as nothing is pushed into their slots.
-  struct Mark {
-    int head, parity;
-  };
-  __device__ Mark mark() const { return {head_, parity_}; }
-  __device__ void rewind(const Mark& mark) {
-    head_ = mark.head;
-    parity_ = mark.parity;
-  }
-
  private:
   __device__ void copy_into(int slot, const void* from, int slot_bytes, bool wanted) const {
     const uint32_t to = shared_address(slots_) + slot * slot_bytes;
@@ -77,7 +67,7 @@ class Ring {
     bulk_copy(to, from, slot_bytes, barrier, policy_, wanted);
 #else
 #pragma unroll 1
-    for (int at = 16 * lane_index(); wanted && at < slot_bytes; at += 16 * 32) {
+    for (int at = 16 * fresh_lane_index(); wanted && at < slot_bytes; at += 16 * 32) {
       async_copy_16(to + at, static_cast<const std::byte*>(from) + at);
     }
     if (wanted) arrive_after_async_copies(barrier);

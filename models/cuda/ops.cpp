@@ -41,11 +41,11 @@ void Ops::add_attended(const Matrix* wo, const float* post_norm, const float* ne
 void Ops::gate(const Matrix* gate_up) {
   if (finished_) return;
   if (uses_matvec() && gate_up->n_segments == 1) {
-    return matvec_gate(gpu_, *gate_up, normed(), config_.activation, space_.hidden);
+    return matvec_gate(gpu_, space_.ways, *gate_up, normed(), config_.activation, space_.hidden);
   }
   Activations products = space_.gate_up;
   if (uses_matvec()) {
-    matvec_store(gpu_, *gate_up, normed(), nullptr, space_.gate_up_floats);
+    matvec_store(gpu_, space_.ways, *gate_up, normed(), nullptr, space_.gate_up_floats);
     products = as_activations(space_.gate_up_floats);
   } else {
     space_.gemm.store(*gate_up, space_.normed, step_.n_rows, nullptr, products);
@@ -59,7 +59,7 @@ void Ops::add_hidden(const Matrix* down, const float* post_norm, const float* ne
 
 void Ops::project_logits(const Matrix* head, int first_row, int n_rows, const Floats& logits) {
   matvec_store(
-      gpu_, *head,
+      gpu_, space_.ways, *head,
       {from_row(space_.normed, first_row), n_rows, from_row(squares_, first_row), config_.norm_eps},
       nullptr, logits);
 }
@@ -70,7 +70,7 @@ Norm Ops::norm_by(const float* weights) const {
 
 void Ops::store(const Matrix& matrix, const MatvecInput& input, const float* bias,
                 const Floats& out) {
-  if (uses_matvec()) return matvec_store(gpu_, matrix, input, bias, out);
+  if (uses_matvec()) return matvec_store(gpu_, space_.ways, matrix, input, bias, out);
   space_.gemm.store(matrix, input.x, step_.n_rows, bias, as_activations(out));
 }
 
@@ -84,7 +84,8 @@ void Ops::add(const Matrix& matrix, const Activations& x, const float* post_norm
     add_and_norm(gpu_, space_.branch, post_norm, norm_by(next_norm));
   } else if (uses_matvec()) {
     squares_ = space_.squares;
-    matvec_add(gpu_, matrix, input, {space_.residual, next_norm, space_.normed, squares_});
+    matvec_add(gpu_, space_.ways, matrix, input,
+               {space_.residual, next_norm, space_.normed, squares_});
   } else {
     space_.gemm.add(matrix, x, step_.n_rows, space_.residual);
     add_and_norm(gpu_, {}, nullptr, norm_by(next_norm));

@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/matvec.h"
 #include "kernels/cuda/rows.h"
 #include "models/config.h"
 
@@ -40,6 +41,7 @@ class Workspace {
 
   std::vector<Rotation> rotations;  // as Config::ropes
   SplitScratch splits;
+  WayScratch ways;
   Gemm gemm;
 
  private:

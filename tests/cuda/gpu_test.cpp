@@ -15,10 +15,11 @@ void GpuTest::SetUp() {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   stream_ = cuda::make_stream();
   gpu = cuda::current_gpu(stream_.get());
-  // To try the kernels as a GPU with less shared memory runs them.
+  // To try the kernels as a smaller GPU runs them.
   if (const char* kilobytes = std::getenv("LLAMARADA_TEST_SHARED_KB")) {
     gpu.max_shared = gpu.stage_shared = std::stoi(kilobytes) << 10;
   }
+  if (const char* count = std::getenv("LLAMARADA_TEST_SMS")) gpu.n_sms = std::stoi(count);
 }
 
 cuda::Activations GpuTest::activations(const Values& values, int cols, bool float32) {

@@ -44,12 +44,18 @@ class GpuProducts : public GpuTest {
                 const float* bias = nullptr) {
     const int n_rows = static_cast<int>(x.size() / packed.cols);
     const cuda::Floats out = unwritten(n_rows, packed.n_rows());
-    matvec_store(gpu, packed, {.x = activations(x, packed.cols, float32), .n_rows = n_rows}, bias,
-                 out);
+    matvec_store(gpu, scratch(), packed,
+                 {.x = activations(x, packed.cols, float32), .n_rows = n_rows}, bias, out);
     return read(out, n_rows, packed.n_rows());
   }
 
   const float* vector(const Values& values) { return floats(values, std::ssize(values)).data; }
+
+  // A test's launches share it, as a model's do.
+  const cuda::WayScratch& scratch() { return scratch_ ? *scratch_ : scratch_.emplace(gpu); }
+
+ private:
+  std::optional<cuda::WayScratch> scratch_;
 };
 
 TEST_F(GpuProducts, MatvecOfEveryTypeOnAwkwardShapes) {
@@ -66,6 +72,32 @@ TEST_F(GpuProducts, MatvecOfEveryTypeOnAwkwardShapes) {
       EXPECT_TRUE(is_close(actual, product({tensor}, x), kSumRounding))
           << name_of(type) << " " << rows << " x " << cols;
     }
+  }
+}
+
+// Few enough launches for tools/sanitize.sh to watch them all.
+TEST_F(GpuProducts, BrieflyOnEachKernel) {
+  constexpr int kDim = 200, kCols = 1280;
+  const OwnedTensor down = random_tensor(kQ4_K, kDim, kCols, 1);
+  const OwnedTensor next = random_tensor(kBF16, 50, kDim, 2);
+  const Values weights = random_floats(kDim, 3, 0.2F, 1);
+  for (const int n_rows : {1, 5, 20}) {
+    const Values x = rounded(random_floats(n_rows * kCols, 4));
+    const Values start = random_floats(n_rows * kDim, 5);
+    const cuda::Residual residual{floats(start, kDim), vector(weights),
+                                  unwritten(n_rows, kDim, false),
+                                  unwritten(n_rows, ceil_div(kDim, cuda::kTileRows))};
+    const cuda::Floats out = unwritten(n_rows, 50);
+    matvec_add(gpu, scratch(), matrix({down}),
+               {.x = activations(x, kCols, false), .n_rows = n_rows}, residual);
+    matvec_store(gpu, scratch(), matrix({next}),
+                 {residual.weighted, n_rows, residual.squares, kEps}, nullptr, out);
+
+    const Values sum = plus(product({down}, x), start);
+    EXPECT_TRUE(is_close(read(residual.values, n_rows, kDim), sum, kSumRounding)) << n_rows;
+    EXPECT_TRUE(
+        is_close(read(out, n_rows, 50), product({next}, normed(sum, weights)), kBfloat16Rounding))
+        << n_rows;
   }
 }
 
@@ -117,6 +149,21 @@ TEST_F(GpuProducts, MatvecRowsDoNotDependOnEachOther) {
   }
 }
 
+// With many rows, a band of tiles is shared by a block for each way, by a few blocks, or by none.
+TEST_F(GpuProducts, BlocksThatShareTilesKeepTheOrderOfSums) {
+  for (const auto& [type, rows, cols] :
+       {std::tuple{kQ4_K, 200, 2304}, {kBF16, 3000, 1100}, {kF16, 40000, 520}}) {
+    const cuda::Matrix& packed = matrix({random_tensor(type, rows, cols, 1)});
+    const Values x = random_floats(50 * cols, 2);
+    const Values all = matvec(packed, x);
+    for (const int first : {0, 21, 42}) {
+      const Values few(x.begin() + first * cols, x.begin() + (first + 8) * cols);
+      EXPECT_TRUE(is_identical(matvec(packed, few), std::span(all).subspan(first * rows, 8 * rows)))
+          << rows << " x " << cols << " from row " << first;
+    }
+  }
+}
+
 // A block's tiles take several rounds here, and its warps several columns.
 TEST_F(GpuProducts, FusedRowsDoNotDependOnEachOther) {
   constexpr int kDim = 2304, kHidden = 17000, kRows = 64;
@@ -136,13 +183,13 @@ TEST_F(GpuProducts, FusedRowsDoNotDependOnEachOther) {
                                     vector(weights), unwritten(n_rows, dim, false),
                                     unwritten(n_rows, ceil_div(dim, cuda::kTileRows))};
       const Values own(x.begin(), x.begin() + n_rows * packed.cols);
-      matvec_add(gpu, packed, {.x = activations(own, packed.cols, false), .n_rows = n_rows},
-                 residual);
+      matvec_add(gpu, scratch(), packed,
+                 {.x = activations(own, packed.cols, false), .n_rows = n_rows}, residual);
       return residual;
     };
     const cuda::Residual many_tiles = add(wide), residual = add(narrow);
     const cuda::Activations hidden = unwritten(n_rows, kHidden, true);
-    matvec_gate(gpu, gate_up, {residual.weighted, n_rows, residual.squares, kEps},
+    matvec_gate(gpu, scratch(), gate_up, {residual.weighted, n_rows, residual.squares, kEps},
                 Activation::kSilu, hidden);
     return std::pair{read(many_tiles.values, n_rows, kHidden), read(hidden, n_rows, kHidden)};
   };
@@ -191,12 +238,12 @@ TEST_F(GpuProducts, GatingFusedAndApart) {
       const cuda::Matrix& packed = matrix({gate, up}, MatrixRole::kGateUp);
       const cuda::Floats products = unwritten(kRows, packed.n_rows());
       cuda::Activations hidden = unwritten(kRows, kHidden, true);
-      matvec_store(gpu, packed, input, nullptr, products);
+      matvec_store(gpu, scratch(), packed, input, nullptr, products);
       cuda::gate(gpu, packed, as_activations(products), kRows, activation, hidden);
       EXPECT_TRUE(is_close(read(hidden, kRows, kHidden), expected, kSumRounding));
       if (up_type != kQ4_K) continue;
       hidden = unwritten(kRows, kHidden, true);
-      matvec_gate(gpu, packed, input, activation, hidden);
+      matvec_gate(gpu, scratch(), packed, input, activation, hidden);
       EXPECT_TRUE(is_close(read(hidden, kRows, kHidden), expected, kSumRounding));
     }
   }
@@ -211,9 +258,10 @@ TEST_F(GpuProducts, ANormSpansTwoMatvecs) {
     const cuda::Residual residual{floats(start, dim), vector(weights), unwritten(n_rows, dim, true),
                                   unwritten(n_rows, ceil_div(dim, cuda::kTileRows))};
     const cuda::Floats out = unwritten(n_rows, 50);
-    matvec_add(gpu, matrix({down}), {.x = activations(x, 100, true), .n_rows = n_rows}, residual);
-    matvec_store(gpu, matrix({next}), {residual.weighted, n_rows, residual.squares, kEps}, nullptr,
-                 out);
+    matvec_add(gpu, scratch(), matrix({down}), {.x = activations(x, 100, true), .n_rows = n_rows},
+               residual);
+    matvec_store(gpu, scratch(), matrix({next}),
+                 {residual.weighted, n_rows, residual.squares, kEps}, nullptr, out);
 
     const Values sum = plus(product({down}, x), start);
     EXPECT_TRUE(is_close(read(residual.values, n_rows, dim), sum, kSumRounding));

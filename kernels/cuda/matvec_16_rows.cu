@@ -1,4 +1,0 @@
-#include "kernels/cuda/matvec.cuh"
-
-template void llamarada::cuda::launch_matvec<llamarada::Bfloat16, 16>(const Gpu&,
-                                                                      const MatvecPlan&);
