@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Runs the GPU tests under compute-sanitizer's memcheck and racecheck. Build them first, with
 # tools/test.sh. The tests of large shapes run the same code, and are left out for time. racecheck
-# takes up to a second for a launch, so it watches only the first few of each test.
+# takes up to a second for a launch, so it watches one short test of each kernel that has shared
+# memory.
 set -euo pipefail
 tests=${LLAMARADA_BUILD:-$(dirname "$0")/../build}/tests
-slow='*RealShapes*:*RowsDoNotDepend*:*Position100000*:*FlatAndPeaked*'
+slow='*RealShapes*:*RowsDoNotDepend*:*KeepTheOrder*:*Position100000*:*FlatAndPeaked*'
 check=(compute-sanitizer --error-exitcode 1)
 
 memcheck() {
@@ -14,10 +15,13 @@ memcheck() {
 }
 
 racecheck() {
-  "$tests/cuda_test" --gtest_list_tests --gtest_filter="-$slow:GpuWeights.*" |
-    awk '/\.$/ {suite = $1} /^  / {print suite $1}' |
-    xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 12 \
-      --kernel-name-exclude kns=pack "$tests/cuda_test" --gtest_brief=1 --gtest_filter={}
+  printf '%s\n' Gpu{Attention,Products}.BrieflyOnEachKernel \
+    GpuProducts.{ANormSpansTwoMatvecs,EmbedsEveryType,AddsAPostNormedBranch} \
+    GpuSampler.{WhenOneBinHoldsNearlyAll,LookupGuessesAsTheCpuDoes} \
+    GpuWeights.ASlabMayCrossSegments |
+    LLAMARADA_TEST_SMS=6 xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 10 \
+      --kernel-name-exclude kns=pack --kernel-name-exclude kns=append \
+      "$tests/cuda_test" --gtest_brief=1 --gtest_filter={}
 }
 
 for tool in ${*:-memcheck racecheck}; do

@@ -1,4 +1,4 @@
-// Putting rows' keys and values in the cache, and readying their queries.
+// Putting a chunk's keys and values in the cache, and readying its queries.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/heads.cuh"
 #include "kernels/cuda/launch.cuh"
@@ -8,7 +8,7 @@ namespace {
 
 // One or more blocks for each row, and a warp for each head in turn.
 template <class Tile>
-__global__ void __launch_bounds__(kStageThreads)
+__global__ void __launch_bounds__(kStageThreads, Tile::kDim > 128 ? 2 : 4)
     append_rows(const __grid_constant__ Attention attention) {
   constexpr int kDim = Tile::kDim;
   release_next_kernel();
@@ -16,9 +16,10 @@ __global__ void __launch_bounds__(kStageThreads)
   const int part = blockIdx.x / attention.n_rows;
   const int n_parts = gridDim.x / attention.n_rows;
   const Row row = attention.rows[index];
-  auto& reader = *reinterpret_cast<HeadReader<kDim>*>(shared_memory());
-  reader.prepare(attention, row);
-  __syncthreads();
+  const HeadReader<kDim> reader(attention, index);
+  const auto read = [&](HeadKind kind, int head) {
+    return reader.norm_and_turn(kind, reader.load(kind, head));
+  };
   wait_for_previous_kernel();
   if (part == n_parts) return;
 
@@ -28,9 +29,9 @@ __global__ void __launch_bounds__(kStageThreads)
     if (i < n_halves) {
       Tile* keys = key_tile<Tile>(attention.cache, row.slot, i / 2, row.position / kTilePositions);
       keys[i % 2].store(static_cast<KvHalf>(i % 2), row.position % kTilePositions,
-                        reader.read(attention, index, static_cast<HeadKind>(1 + i % 2), i / 2));
+                        read(static_cast<HeadKind>(1 + i % 2), i / 2));
     } else {
-      const Head<kDim> head = reader.read(attention, index, HeadKind::kQuery, i - n_halves);
+      const Head<kDim> head = read(HeadKind::kQuery, i - n_halves);
       auto* to = query_at<Tile>(attention, index, i - n_halves) + lane_index();
 #pragma unroll
       for (int j = 0; j < kDim / 32; ++j) assign(to[32 * j], head.values[j]);
@@ -50,7 +51,7 @@ int64_t KvCache::page_bytes() const {
 
 void append(const Gpu& gpu, const Attention& attention) {
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
-    const Grid rows{dim3(attention.n_rows), kStageThreads, sizeof(HeadReader<Tile::kDim>)};
+    const Grid rows{dim3(attention.n_rows), kStageThreads};
     launch<append_rows<Tile>>(gpu, attention.n_rows <= gpu.n_sms ? stage_grid(gpu) : rows,
                               attention);
   });

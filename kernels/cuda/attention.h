@@ -71,14 +71,14 @@ class SplitScratch {
   DeviceArray<unsigned> arrivals;
 };
 
-// Appends and attends rows of different sequences. A row's result depends on no other, to the bit.
+// Appends and attends rows in any order, at most kMaxCheckedRows of one sequence. A row gets the
+// bits that it would get alone.
 void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
 
-// Rows that need each other's keys are appended first, and one of the next two follows.
+// The consecutive rows of a chunk are appended first.
 void append(const Gpu& gpu, const Attention& attention);
-// For any rows. Each gets the bits that attend_decode would give it.
-void attend_appended(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
-// For many consecutive rows of one sequence.
 void attend_chunk(const Gpu& gpu, const Attention& attention);
+// The same by the decode kernel, which has the registers for float32.
+void attend_appended(const Gpu& gpu, const Attention& attention);
 
 }  // namespace llamarada::cuda

@@ -4,6 +4,9 @@
 // of a row, or of a few consecutive ones. Each warp streams its own tiles through its own ring,
 // starting while the kernel before still runs. The warps' parts are merged, and the last block of
 // a row's splits to end merges theirs.
+//
+// The step's own keys and values are not in the cache when the streaming starts. A block works out
+// those that it needs, appends them, and puts them into its tiles as these arrive.
 #include <algorithm>
 
 #include "kernels/cuda/attention.h"
@@ -11,6 +14,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ring.cuh"
 #include "kernels/cuda/softmax.cuh"
+#include "kernels/speculation.h"
 
 namespace llamarada::cuda {
 namespace {
@@ -21,7 +25,7 @@ struct Splits {
   int most = 1;
   float* parts = nullptr;        // Part [n_rows, n_heads, most]
   unsigned* arrivals = nullptr;  // [n_rows, n_heads]
-  bool appended = false;         // the kernel before has put the rows in the cache
+  bool appended = false;         // the rows are in the cache already
 };
 
 // A softmax over some of a head's positions, in the terms of RunningSoftmax.
@@ -68,9 +72,17 @@ __device__ Slice merge(int count, int dim, const PartAt& part_at) {
 
 // One block's work. Its tiles follow from a row's position alone, and so do the result's bits.
 struct Task {
-  Row row;  // the first
-  int n_rows, n_queries, kv_head;
+  int slot, last_position;
+  int first_row, n_rows, n_heads, n_queries, kv_head;  // a query for each row and head
   int split, n_splits, first_tile, end_tile;
+};
+
+// The rows of the step that a task reads: its own, and any of its sequence before them.
+struct FreshRows {
+  int count;
+  struct {
+    int row, position;
+  } list[kMaxCheckedRows];
 };
 
 struct alignas(16) Query {
@@ -83,8 +95,8 @@ struct Runs {
   int count;
   uint32_t starts = 0;  // a bit for each run's first row, and for the end; 0: a run for each row
 
-  __device__ Runs(const Attention& attention, bool appended) : count(attention.n_rows) {
-    if (!appended || attention.n_rows >= 32) return;
+  __device__ explicit Runs(const Attention& attention) : count(attention.n_rows) {
+    if (attention.n_rows >= 32) return;
     const int lane = lane_index();
     const Row row = attention.rows[min(lane, count - 1)];
     const Row before = attention.rows[max(min(lane, count) - 1, 0)];
@@ -93,7 +105,7 @@ struct Runs {
                          row.position % kTilePositions != 0 &&
                          (first == 0 || first % kTilePositions != 0);
     const int n_followed = __clz(__ballot_sync(kAllLanes, !follows) << (31 - lane));
-    const int longest = max(kQueriesInBlock / attention.heads_in_group(), 1);
+    const int longest = min(max(kQueriesInBlock / attention.heads_in_group(), 1), kMaxCheckedRows);
     starts = __ballot_sync(kAllLanes, lane <= count && n_followed % longest == 0);
     count = __popc(starts) - 1;
   }
@@ -116,13 +128,14 @@ class Block {
   static constexpr int kPrefetchedTiles = 3;  // by each warp
   using Softmax = RunningSoftmax<Tile, 1, 1>;
 
+  // Shared memory holds this, the rings, and the key and value of each fresh row.
   struct alignas(128) Shared {
     std::byte barriers[kWarps][Ring::kBarrierBytes];
     typename Softmax::Queries queries;
-    HeadReader<kDim> reader;
-    Head<kDim> fresh[2][32];  // the row's own key and value
-    Runs runs;                // these two are here, as the softmax takes the registers
+    Runs runs;        // these are here, as the softmax takes the registers
+    int most_splits;  // of any row
     Task task;
+    FreshRows fresh;
     Query asked[kQueriesInBlock];
   };
 
@@ -138,37 +151,41 @@ class Block {
 
   // Tasks are ordered by split first, so that those of short contexts lie together.
   __device__ void run() {
-    if (const Runs found(attention_, splits_.appended); threadIdx.x == 0) shared().runs = found;
+    if (const Runs found(attention_); threadIdx.x == 0) shared().runs = found;
+    if (const int most = most_splits(); threadIdx.x == 0) shared().most_splits = most;
     __syncthreads();
     const Runs& runs = shared().runs;
     const int group = attention_.heads_in_group();
     const int blocks_in_group = ceil_div(group, kQueriesInBlock);
     const int in_run = attention_.cache.n_kv_heads * blocks_in_group;
-    for (int index = blockIdx.x; index < runs.count * in_run * splits_.most; index += gridDim.x) {
+    for (int index = blockIdx.x; index < runs.count * in_run * shared().most_splits;
+         index += gridDim.x) {
       const int in_split = runs.count * in_run;
       Task task;
       task.split = index / in_split;
-      const int first_row = runs.first_row(index % in_split / in_run);
-      task.row = attention_.rows[first_row];
-      const int first = attention_.first_visible(task.row.position) / kTilePositions;
-      const int n_tiles = task.row.position / kTilePositions + 1 - first;
-      task.n_splits = n_tiles <= kMostUnsplit ? 1 : min(ceil_div(n_tiles, kWarps), splits_.most);
+      task.first_row = runs.first_row(index % in_split / in_run);
+      const Row row = attention_.rows[task.first_row];
+      const auto [first, n_tiles, n_splits] = tiles_of(row);
+      task.n_splits = n_splits;
       if (task.split >= task.n_splits) continue;
 
       task.first_tile = first + task.split * n_tiles / task.n_splits;
       task.end_tile = first + (task.split + 1) * n_tiles / task.n_splits;
       task.kv_head = index % in_run / blocks_in_group;
       const int skipped = index % blocks_in_group * kQueriesInBlock;
-      const int n_heads = min(group - skipped, kQueriesInBlock);
-      task.n_rows = runs.first_row(index % in_split / in_run + 1) - first_row;
-      task.n_queries = task.n_rows * n_heads;
+      task.n_heads = min(group - skipped, kQueriesInBlock);
+      task.n_rows = runs.first_row(index % in_split / in_run + 1) - task.first_row;
+      task.n_queries = task.n_rows * task.n_heads;
+      task.slot = row.slot;
+      task.last_position = row.position + task.n_rows - 1;
       if (threadIdx.x == 0) shared().task = task;
       if (const int i = threadIdx.x; i < kQueriesInBlock) {
-        const int position = task.row.position + i / n_heads;
+        const int position = row.position + i / task.n_heads;
         shared().asked[i] = {{attention_.first_visible(position), position},
-                             first_row + i / n_heads,
-                             task.kv_head * group + skipped + i % n_heads};
+                             task.first_row + i / task.n_heads,
+                             task.kv_head * group + skipped + i % task.n_heads};
       }
+      if (warp_ == 1) list_fresh_rows(task);
       __syncthreads();
       run(shared().task);
     }
@@ -183,13 +200,65 @@ class Block {
   __device__ Part<kDim>* parts_of(int warp) const {
     return reinterpret_cast<Part<kDim>*>(ring_of(warp));
   }
+  __device__ Head<kDim>& fresh_head(int entry, int half) const {
+    return reinterpret_cast<Head<kDim>*>(ring_of(kWarps))[(2 * entry + half) * 32 + lane_index()];
+  }
   __device__ Tile* tile_at(const Task& task, int tile) const {
-    return key_tile<Tile>(attention_.cache, task.row.slot, task.kv_head, tile);
+    return key_tile<Tile>(attention_.cache, task.slot, task.kv_head, tile);
+  }
+
+  struct Tiles {
+    int first, count, n_splits;
+  };
+
+  __device__ Tiles tiles_of(const Row& row) const {
+    const int first = attention_.first_visible(row.position) / kTilePositions;
+    const int count = row.position / kTilePositions + 1 - first;
+    return {first, count, count <= kMostUnsplit ? 1 : min(ceil_div(count, kWarps), splits_.most)};
+  }
+
+  __device__ int most_splits() const {
+    int most = 1;
+#pragma unroll 1
+    for (int row = lane_index(); row < attention_.n_rows; row += 32) {
+      most = max(most, tiles_of(attention_.rows[row]).n_splits);
+    }
+    return __reduce_max_sync(kAllLanes, most);
+  }
+
+  __device__ bool appends(const Task& task) const {
+    return !splits_.appended && task.split == task.n_splits - 1;
+  }
+
+  __device__ void list_fresh_rows(const Task& task) const {
+    const int end = appends(task) ? attention_.n_rows : task.first_row + task.n_rows;
+    int count = 0;
+#pragma unroll 1
+    for (int first = appends(task) ? 0 : task.first_row; first < end; first += 32) {
+      const int index = first + lane_index();
+      const Row row = attention_.rows[min(index, end - 1)];
+      const bool wanted =
+          index < end && row.slot == task.slot && row.position <= task.last_position;
+      const uint32_t all = __ballot_sync(kAllLanes, wanted);
+      const int entry = count + __popc(all & ((1U << lane_index()) - 1));
+      if (wanted) shared().fresh.list[entry] = {index, row.position};
+      count += __popc(all);
+    }
+    if (lane_index() == 0) shared().fresh.count = count;
   }
 
   __device__ void run(const Task& task) {
     n_pushed_ = 0;
-    splits_.appended ? start_appended(task) : start_and_append(task);
+    while (n_pushed_ < ring_.n_slots() && push_next(task)) {
+    }
+    prefetch(task);
+    // The warps share out the rows, and those of a row its heads.
+    const int n_sharing = max(kWarps / shared().fresh.count, 1);
+#pragma unroll 1
+    for (int entry = warp_ / n_sharing; entry < shared().fresh.count; entry += kWarps) {
+      read_heads(task, entry, warp_ % n_sharing, n_sharing);
+    }
+    wait_for_previous_kernel();
     __syncthreads();
     attend(task);
     __syncthreads();
@@ -198,47 +267,13 @@ class Block {
     __syncthreads();
   }
 
-  __device__ void start_and_append(const Task& task) {
-    fill_ring(task, task.end_tile);
-    prefetch(task);
-    shared().reader.prepare(attention_, task.row);
-    Tile* own_tile = tile_at(task, task.row.position / kTilePositions);
-    __syncthreads();
-    wait_for_previous_kernel();
-    read_heads(task, own_tile);
-  }
-
-  __device__ void start_appended(const Task& task) {
-    const int first_fresh = max(task.row.position + 1 - attention_.n_rows, 0) / kTilePositions;
-    fill_ring(task, min(task.end_tile, first_fresh));
-    prefetch(task);
-    wait_for_previous_kernel();
-    fill_ring(task, task.end_tile);
-    const unsigned lane = fresh_lane_index();
-#pragma unroll
-    for (int turn = 0; turn < kQueriesInBlock / kWarps; ++turn) {
-      const int i = turn * kWarps + warp_;
-      const Query& query = shared().asked[min(i, task.n_queries - 1)];
-      const auto* from = query_at<Tile>(attention_, query.row, query.head);
-#pragma unroll
-      for (int j = 0; j < kDim / 32; ++j) {
-        shared().queries.at(i, 32 * j + lane) = from[32 * j + lane];
-      }
-    }
-  }
-
   // Keys and values of this warp's tiles, in turn.
-  __device__ bool push_next(const Task& task, int end_tile) {
+  __device__ bool push_next(const Task& task) {
     const int tile = task.first_tile + warp_ + n_pushed_ / 2 * kWarps;
-    if (tile >= end_tile) return false;
+    if (tile >= task.end_tile) return false;
     ring_.push(tile_at(task, tile) + n_pushed_ % 2);
     ++n_pushed_;
     return true;
-  }
-
-  __device__ void fill_ring(const Task& task, int end_tile) {
-    while (n_pushed_ < ring_.n_slots() && push_next(task, end_tile)) {
-    }
   }
 
   // A short context should not wait on memory once the queries are there, so what the rings have
@@ -250,45 +285,59 @@ class Block {
     }
   }
 
-  __device__ bool appends(const Task& task) const {
-    return !splits_.appended && task.split == task.n_splits - 1;
-  }
-
-  __device__ void read_heads(const Task& task, Tile* own_tile) const {
-    const Query& first = shared().asked[0];
-    const unsigned lane = fresh_lane_index();
-    for (int i = warp_; i < task.n_queries + (appends(task) ? 2 : 0); i += kWarps) {
-      const int half = i - task.n_queries;
-      const HeadKind kind = half < 0 ? HeadKind::kQuery : static_cast<HeadKind>(1 + half);
-      const Head<kDim> head = shared().reader.read(attention_, first.row, kind,
-                                                   half < 0 ? first.head + i : task.kv_head);
-      if (half < 0) {
+  // A fresh row's heads are its queries, if they are the task's, and then its key and value. This
+  // takes every `step`-th from `first`.
+  __device__ void read_heads(const Task& task, int entry, int first, int step) const {
+    constexpr int kInFlight = 3;
+    const auto [row, position] = shared().fresh.list[entry];
+    const int own_row = row - task.first_row;
+    const int n_queries = own_row >= 0 && own_row < task.n_rows ? task.n_heads : 0;
+    const int end = n_queries + (appends(task) ? 2 : 0);
+    const auto kind_of = [&](int i) { return static_cast<HeadKind>(max(i - n_queries + 1, 0)); };
+    const HeadReader<kDim> reader(attention_, row);
+    Tile* tiles = tile_at(task, position / kTilePositions);
+    const int first_head = shared().asked[0].head;
+    wait_for_previous_kernel();
+#pragma unroll 1
+    for (; first < end; first += kInFlight * step) {
+      typename HeadReader<kDim>::Raw raw[kInFlight] = {};
 #pragma unroll
-        for (int j = 0; j < kDim / 32; ++j) {
-          assign(shared().queries.at(i, 32 * j + lane), head.values[j]);
+      for (int turn = 0, i = first; turn < kInFlight; ++turn, i += step) {
+        if (i < end)
+          raw[turn] = reader.load(kind_of(i), i < n_queries ? first_head + i : task.kv_head);
+      }
+#pragma unroll
+      for (int turn = 0, i = first; turn < kInFlight; ++turn, i += step) {
+        if (i >= end) break;
+        const Head<kDim> head = reader.norm_and_turn(kind_of(i), raw[turn]);
+        if (const int half = i - n_queries; half >= 0) {
+          fresh_head(entry, half) = head;
+          tiles[half].store(static_cast<KvHalf>(half), position % kTilePositions, head);
+        } else {
+          shared().queries.store(own_row * task.n_heads + i, head);
         }
-      } else {
-        shared().fresh[half][lane_index()] = head;
-        own_tile[half].store(static_cast<KvHalf>(half), task.row.position % kTilePositions, head);
       }
     }
   }
 
-  // The row's own tile left the cache before its key and value were known, so they are put in here.
+  // Fresh rows lie in the last two tiles.
   __device__ const Tile& next_tile(const Task& task, int tile, KvHalf half) const {
     Tile& arrived = ring_.front<Tile>();
-    if (appends(task) && tile == task.end_tile - 1) {
-      arrived.store(half, task.row.position % kTilePositions,
-                    shared().fresh[static_cast<int>(half)][lane_index()]);
-      __syncwarp();
+    if (!appends(task) || tile < task.end_tile - 2) return arrived;
+#pragma unroll 1
+    for (int entry = 0; entry < shared().fresh.count; ++entry) {
+      const unsigned in_tile = shared().fresh.list[entry].position - tile * kTilePositions;
+      if (in_tile >= kTilePositions) continue;
+      arrived.store(half, static_cast<int>(in_tile), fresh_head(entry, static_cast<int>(half)));
     }
+    __syncwarp();
     return arrived;
   }
 
   __device__ void release_tile(const Task& task) {
     ring_.pop();
     __syncwarp();
-    push_next(task, task.end_tile);
+    push_next(task);
   }
 
   __device__ void attend(const Task& task) {
@@ -300,7 +349,7 @@ class Block {
       softmax.mask(position, [](int query) { return shared().asked[query].span; });
       softmax.weigh(attention_.scale);
       softmax.template accumulate<true>(&next_tile(task, tile, KvHalf::kValues),
-                                        task.row.position + task.n_rows - position);
+                                        task.last_position + 1 - position);
       release_tile(task);
     }
     softmax.finish();
@@ -387,7 +436,10 @@ void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch&
   const Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     constexpr int kWarps = Block<Tile>::kWarps;
-    const int for_rings = gpu.stage_shared - static_cast<int>(sizeof(typename Block<Tile>::Shared));
+    const int n_fresh = std::min(attention.n_rows, kMaxCheckedRows);
+    const auto for_rings =
+        static_cast<int>(gpu.stage_shared - sizeof(typename Block<Tile>::Shared) -
+                         sizeof(Head<Tile::kDim>) * 2 * 32 * n_fresh);
     launch<attend_rows<Tile>>(gpu, {dim3(gpu.n_sms), kWarps * 32, gpu.stage_shared}, attention,
                               splits, for_rings / kWarps / 16 * 16);
   });
@@ -407,8 +459,8 @@ void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratc
   launch_rows(gpu, attention, scratch, false);
 }
 
-void attend_appended(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch) {
-  launch_rows(gpu, attention, scratch, true);
+void attend_appended(const Gpu& gpu, const Attention& attention) {
+  launch_rows(in_order(gpu), attention, {}, true);
 }
 
 }  // namespace llamarada::cuda

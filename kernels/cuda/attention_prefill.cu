@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(kWarps * 32, 2)
 void attend_chunk(const Gpu& gpu, const Attention& attention) {
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     if constexpr (std::is_same_v<typename Tile::Query, float>) {
-      attend_appended(gpu, attention, {});
+      attend_appended(gpu, attention);
     } else {
       using S = Shape<Tile>;
       const dim3 blocks(attention.n_heads, ceil_div(attention.n_rows, S::kBlockQueries));

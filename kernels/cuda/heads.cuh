@@ -7,12 +7,76 @@ namespace llamarada::cuda {
 
 enum class HeadKind : uint8_t { kQuery, kKey, kValue };
 
-// Lives in shared memory. Norm weights and rotation fold into two factors for each dimension: its
+// One warp's, for one row. Norm weights and rotation fold into two factors for each dimension: its
 // own value's, and that of its partner in RoPE.
 template <int kDim>
-struct HeadReader {
-  float2 factors[2][kDim];  // of queries, of keys
+class HeadReader {
+ public:
+  // A head as the product left it.
+  struct Raw {
+    Head<kDim> own, partner;
+  };
 
+  // Reads nothing that a kernel of the step writes, and so can come before the wait.
+  __device__ HeadReader(const Attention& attention, int row)
+      : attention_(attention), qkv_(attention.qkv.row(row)) {
+    const Rotation& rotation = attention.rotation;
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) {
+      const int dim = min(32 * i + lane_index(), attention.cache.head_dim - 1);
+      const int partner = partner_of(rotation, dim);
+      const int first = min(dim, partner);
+      const int pair = rotation.pairing == RopePairing::kNeighbours ? first / 2 : first;
+      float2 turn = turn_of(rotation, attention.rows[row], min(pair, rotation.n_pairs - 1));
+      turn = partner == dim ? float2{1, 0} : float2{turn.x, dim < partner ? -turn.y : turn.y};
+      const auto weighted = [&](const float* norm) {
+        const float2 weights = norm != nullptr ? float2{norm[dim], norm[partner]} : float2{1, 1};
+        return float2{computed_now(turn.x * weights.x), computed_now(turn.y * weights.y)};
+      };
+      query_factors_[i] = weighted(attention.q_norm);
+      key_factors_[i] = weighted(attention.k_norm);
+    }
+  }
+
+  // `index` counts heads of its kind.
+  __device__ Raw load(HeadKind kind, int index) const {
+    const int head_dim = attention_.cache.head_dim;
+    if (kind != HeadKind::kQuery) index += attention_.n_heads;
+    if (kind == HeadKind::kValue) index += attention_.cache.n_kv_heads;
+    const float* x = qkv_ + index * head_dim;
+    Raw raw;
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) {
+      const int dim = 32 * i + lane_index();
+      raw.own.values[i] = dim < head_dim ? x[dim] : 0;
+      raw.partner.values[i] = dim < head_dim ? x[partner_of(attention_.rotation, dim)] : 0;
+    }
+    return raw;
+  }
+
+  __device__ Head<kDim> norm_and_turn(HeadKind kind, const Raw& raw) const {
+    if (kind == HeadKind::kValue) return raw.own;
+    const bool is_key = kind == HeadKind::kKey;
+    float inverse_rms = 1;
+    if ((is_key ? attention_.k_norm : attention_.q_norm) != nullptr) {
+      float squares = 0;
+#pragma unroll
+      for (const float value : raw.own.values) squares = fmaf(value, value, squares);
+      const float mean = __fdividef(lanes_sum(squares), attention_.cache.head_dim);
+      inverse_rms = rsqrtf(__fadd_rn(mean, attention_.eps));
+    }
+    Head<kDim> head;
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) {
+      const float2 factor{is_key ? key_factors_[i].x : query_factors_[i].x,
+                          is_key ? key_factors_[i].y : query_factors_[i].y};
+      head.values[i] =
+          inverse_rms * fmaf(raw.own.values[i], factor.x, raw.partner.values[i] * factor.y);
+    }
+    return head;
+  }
+
+ private:
   __device__ static int partner_of(const Rotation& rotation, int dim) {
     if (dim >= 2 * rotation.n_pairs) return dim;
     if (rotation.pairing == RopePairing::kNeighbours) return dim ^ 1;
@@ -31,56 +95,9 @@ struct HeadReader {
     return {turn.x * rotation.magnitude, turn.y * rotation.magnitude};
   }
 
-  // The block calls this, and then synchronises. It reads nothing that a kernel of the step writes.
-  __device__ void prepare(const Attention& attention, const Row& row) {
-    const Rotation& rotation = attention.rotation;
-    for (int dim = threadIdx.x; dim < attention.cache.head_dim; dim += blockDim.x) {
-      const int partner = partner_of(rotation, dim);
-      const int first = min(dim, partner);
-      const int pair = rotation.pairing == RopePairing::kNeighbours ? first / 2 : first;
-      float2 turn = partner != dim ? turn_of(rotation, row, pair) : float2{1, 0};
-      if (dim < partner) turn.y = -turn.y;
-      const auto weighted = [&](const float* norm) {
-        return norm != nullptr ? float2{turn.x * norm[dim], turn.y * norm[partner]} : turn;
-      };
-      factors[0][dim] = weighted(attention.q_norm);
-      factors[1][dim] = weighted(attention.k_norm);
-    }
-  }
-
-  // A warp calls this. `index` counts heads of its kind.
-  __device__ Head<kDim> read(const Attention& attention, int row, HeadKind kind, int index) const {
-    const int head_dim = attention.cache.head_dim;
-    if (kind != HeadKind::kQuery) index += attention.n_heads;
-    if (kind == HeadKind::kValue) index += attention.cache.n_kv_heads;
-    const float* x = attention.qkv.row(row) + index * head_dim;
-
-    Head<kDim> own;
-    Head<kDim> partner;
-#pragma unroll
-    for (int i = 0; i < kDim / 32; ++i) {
-      const int dim = 32 * i + lane_index();
-      own.values[i] = dim < head_dim ? x[dim] : 0;
-      partner.values[i] = dim < head_dim ? x[partner_of(attention.rotation, dim)] : 0;
-    }
-    if (kind == HeadKind::kValue) return own;
-
-    const bool is_key = kind == HeadKind::kKey;
-    float inverse_rms = 1;
-    if ((is_key ? attention.k_norm : attention.q_norm) != nullptr) {
-      float squares = 0;
-#pragma unroll
-      for (const float value : own.values) squares = fmaf(value, value, squares);
-      inverse_rms = rsqrtf(__fadd_rn(__fdividef(lanes_sum(squares), head_dim), attention.eps));
-    }
-#pragma unroll
-    for (int i = 0; i < kDim / 32; ++i) {
-      const int dim = 32 * i + lane_index();
-      const float2 factor = dim < head_dim ? factors[is_key ? 1 : 0][dim] : float2{};
-      own.values[i] = inverse_rms * fmaf(own.values[i], factor.x, partner.values[i] * factor.y);
-    }
-    return own;
-  }
+  const Attention& attention_;
+  const float* qkv_;
+  float2 query_factors_[kDim / 32], key_factors_[kDim / 32];
 };
 
 }  // namespace llamarada::cuda

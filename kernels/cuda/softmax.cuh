@@ -15,9 +15,14 @@ template <class Value, int kDim>
 struct QueryTile {
   LaneValues<Value> steps[kDim / 16][32];
 
-  __device__ Value& at(int query, int dim) {
-    return steps[dim / 16][query % 8 * 4 + dim % 8 / 2]
-        .values[dim % 16 / 8 * 4 + query / 8 * 2 + dim % 2];
+  __device__ void store(int query, const Head<kDim>& head) {
+    const unsigned lane = fresh_lane_index();
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) {
+      const int dim = 32 * i + lane;
+      auto& [values] = steps[dim / 16][query % 8 * 4 + dim % 8 / 2];
+      assign(values[dim % 16 / 8 * 4 + query / 8 * 2 + dim % 2], head.values[i]);
+    }
   }
 };
 

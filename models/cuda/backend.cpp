@@ -234,15 +234,14 @@ class CudaBackend final : public Backend {
     } else if (sequences.width > 1) {
       look_up(gpu_, sequences);
     }
-    const Step step{sequences.rows, sequences.count * sequences.width,
-                    sequences.width > 1 ? StepKind::kRuns : StepKind::kDecode};
+    const Step step{sequences.rows, sequences.count * sequences.width, StepKind::kDecode};
     run_and_sample(model_, step, sequences, nullptr);
   }
 
   void run_draft(GpuModel& draft, const Sequences& sequences) {
     const int count = sequences.count;
     start_draft(gpu_, sequences, draft_rows_.get());
-    Step step{draft_rows_.get(), 2 * count, StepKind::kRuns};
+    Step step{draft_rows_.get(), 2 * count, StepKind::kDecode};
     if (sequences.width == 1) show_draft(step.rows, step.n_rows, step.kind, most_rows_);
     Row* latest = draft_rows_.get() + count;
     for (int guess = 1; guess < sequences.width; ++guess) {

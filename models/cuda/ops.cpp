@@ -26,11 +26,10 @@ void Ops::attend(int layer, const float* q_norm, const float* k_norm) {
                             .qkv = space_.qkv,
                             .out = space_.attended,
                             .queries = space_.queries};
+  finished_ = step_.cache_only && layer == config_.n_layers() - 1;
+  if (finished_) return append(gpu_, attention);
   if (step_.kind == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits);
   append(gpu_, attention);
-  finished_ = step_.cache_only && layer == config_.n_layers() - 1;
-  if (finished_) return;
-  if (step_.kind == StepKind::kRuns) return attend_appended(gpu_, attention, space_.splits);
   attend_chunk(gpu_, attention);
 }
 

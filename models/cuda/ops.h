@@ -11,8 +11,7 @@
 namespace llamarada::cuda {
 
 enum class StepKind : uint8_t {
-  kDecode,  // rows of different sequences
-  kRuns,    // a few rows of each, which get the bits of decode rows
+  kDecode,  // a row, or a few, of each sequence
   kChunk,   // consecutive rows of one sequence
 };
 

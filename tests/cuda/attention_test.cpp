@@ -17,11 +17,12 @@ using cuda::KvFormat;
 
 struct Case {
   int n_heads = 4, n_kv_heads = 2, head_dim = 64;
-  int length = 100;  // the last positions are attended by prefill, and the very last by decode
+  int length = 100;  // the last positions are attended by prefill, and the very last by decode too
   int window = 0;
   int n_pairs = 0;  // 0: head_dim / 2
   RopePairing pairing = RopePairing::kNeighbours;
   bool norms = false;
+  int most_decoded = 2 * kMaxCheckedRows;
 
   int q_dim() const { return n_heads * head_dim; }
   int qkv_dim() const { return (n_heads + 2 * n_kv_heads) * head_dim; }
@@ -43,7 +44,7 @@ class GpuAttention : public GpuTest {
     // Queries, keys, weights and values are each rounded once.
     const double tolerance = format == KvFormat::kFloat32 ? 2e-5 : 4 * kBfloat16Rounding;
 
-    const cuda::Attention all = on_gpu(c, format, qkv);
+    cuda::Attention all = on_gpu(c, format, qkv);
     const auto last = [&](int n_rows) {
       cuda::Attention part = all;
       part.rows += c.length - n_rows;
@@ -53,27 +54,29 @@ class GpuAttention : public GpuTest {
       return part;
     };
 
-    cuda::Attention earlier = all;
-    earlier.n_rows = c.length - 1;
-    if (earlier.n_rows > 0) append(gpu, earlier);
+    // A step starts without its own keys and values.
     const cuda::SplitScratch scratch(gpu, kMaxCheckedRows, c.n_heads, c.n_kv_heads, c.head_dim);
-    const auto decode = [&](int from_end) {
-      cuda::Attention step = last(from_end);
-      step.n_rows = 1;
-      gpu.synchronize();
-      attend_decode(gpu, step, scratch);
-      return read(step.out, 1, c.q_dim());
+    const int n_decoded = std::min(c.length, c.most_decoded);
+    const auto decode = [&](int at_once) {
+      all.cache.pages = unwritten_pages(all.cache);
+      cuda::Attention earlier = all;
+      earlier.n_rows = c.length - n_decoded;
+      if (earlier.n_rows > 0) append(gpu, earlier);
+      Values outputs;
+      for (int left = n_decoded; left > 0; left -= at_once) {
+        cuda::Attention step = last(left);
+        step.n_rows = std::min(at_once, left);
+        gpu.synchronize();
+        attend_decode(gpu, step, scratch);
+        std::ranges::copy(read(step.out, step.n_rows, c.q_dim()), std::back_inserter(outputs));
+      }
+      return outputs;
     };
-    EXPECT_TRUE(is_close(decode(1), std::span(expected).last(c.q_dim()), tolerance));
-
-    const cuda::Attention run = last(std::min(c.length, kMaxCheckedRows));
-    Values one_by_one;
-    for (int from_end = run.n_rows; from_end > 0; --from_end) {
-      std::ranges::copy(decode(from_end), std::back_inserter(one_by_one));
+    const Values one_by_one = decode(1);
+    EXPECT_TRUE(is_close(one_by_one, std::span(expected).last(n_decoded * c.q_dim()), tolerance));
+    for (const int at_once : {3, kMaxCheckedRows}) {
+      EXPECT_TRUE(is_identical(decode(at_once), one_by_one)) << at_once;
     }
-    append(gpu, run);
-    attend_appended(gpu, run, scratch);
-    EXPECT_EQ(read(run.out, run.n_rows, c.q_dim()), one_by_one);
 
     const cuda::Attention chunk = last(count);
     append(gpu, chunk);
@@ -125,10 +128,13 @@ class GpuAttention : public GpuTest {
     return out;
   }
 
+  std::byte* unwritten_pages(const cuda::KvCache& cache) {
+    return to_device(std::vector(cache.page_bytes() * table_.size(), std::byte{0xff}));
+  }
+
   cuda::Attention on_gpu(const Case& c, KvFormat format, const Values& qkv) {
-    cuda::KvCache cache{format,  c.n_kv_heads,      c.head_dim,
-                        nullptr, to_device(table_), static_cast<int>(table_.size())};
-    cache.pages = to_device(std::vector(cache.page_bytes() * table_.size(), std::byte{0xff}));
+    const cuda::KvCache cache{format,  c.n_kv_heads,      c.head_dim,
+                              nullptr, to_device(table_), static_cast<int>(table_.size())};
     return {.cache = cache,
             .n_heads = c.n_heads,
             .scale = scale(c),
@@ -172,6 +178,13 @@ TEST_F(GpuAttention, EveryHeadSizeAndGroup) {
   };
   for (const KvFormat format : kFormats) {
     for (const Case& c : cases) check(c, format);
+  }
+}
+
+// Few enough launches for tools/sanitize.sh to watch them all.
+TEST_F(GpuAttention, BrieflyOnEachKernel) {
+  for (const KvFormat format : {KvFormat::kBfloat16, KvFormat::kQ8}) {
+    check({.n_heads = 2, .n_kv_heads = 1, .length = 674, .norms = true, .most_decoded = 3}, format);
   }
 }
 
