@@ -84,26 +84,28 @@ int check_chunk(const Config& config, const BackendInfo& info, const Chunk& chun
   return static_cast<int>(n_wanted);
 }
 
+void check_number(bool holds, std::string_view name, double value, std::string_view range) {
+  if (!holds || !std::isfinite(value)) fail("{} is {:.7g}; it must be {}", name, value, range);
+}
+
+void check_sampling(const Sampling& sampling) {
+  check_number(sampling.temperature >= 0, "the temperature", sampling.temperature, "0 or more");
+  check_number(sampling.top_k >= 0, "top-k", sampling.top_k, "0 or more");
+  check_number(sampling.top_p >= 0 && sampling.top_p <= 1, "top-p", sampling.top_p, "from 0 to 1");
+  check_number(sampling.min_p >= 0 && sampling.min_p <= 1, "min-p", sampling.min_p, "from 0 to 1");
+  check_number(sampling.repetition_penalty > 0, "the repetition penalty",
+               sampling.repetition_penalty, "above 0");
+  check_number(true, "the presence penalty", sampling.presence_penalty, "finite");
+  check_number(true, "the frequency penalty", sampling.frequency_penalty, "finite");
+}
+
 void check_sampling(const Config& config, const BackendInfo& info, int slot,
                     const Sampling& sampling, std::span<const LogitBias> biases) {
   check_slot(info, slot);
-  const auto require = [](bool holds, std::string_view name, float value, std::string_view rule) {
-    if (!holds) fail("{} is {}; it must be {}", name, value, rule);
-  };
-  const Sampling& s = sampling;
-  require(std::isfinite(s.temperature) && s.temperature >= 0, "the temperature", s.temperature,
-          "0 or more");
-  check_range("top-k", s.top_k, 0, std::numeric_limits<int32_t>::max());
-  require(s.top_p >= 0 && s.top_p <= 1, "top-p", s.top_p, "from 0 to 1");
-  require(s.min_p >= 0 && s.min_p <= 1, "min-p", s.min_p, "from 0 to 1");
-  require(std::isfinite(s.repetition_penalty) && s.repetition_penalty > 0, "the repetition penalty",
-          s.repetition_penalty, "above 0");
-  require(std::isfinite(s.presence_penalty), "the presence penalty", s.presence_penalty, "finite");
-  require(std::isfinite(s.frequency_penalty), "the frequency penalty", s.frequency_penalty,
-          "finite");
+  check_sampling(sampling);
   for (const auto& [token, bias] : biases) {
     check_tokens(config.vocab_size, {&token, 1});
-    require(bias < INFINITY, "a logit bias", bias, "finite or minus infinity");
+    if (!(bias < INFINITY)) fail("a logit bias is {}; it must be finite or minus infinity", bias);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string_view>
 
 #include "models/backend.h"
 
@@ -11,6 +12,8 @@ namespace llamarada {
 // Returns the number of ids that may be sampled.
 int check_options(const Config& config, const BackendOptions& options);
 
+// `value` must also be finite. `range` says in words what holds.
+void check_number(bool holds, std::string_view name, double value, std::string_view range);
 void check_tokens(int vocab_size, std::span<const Token> tokens);
 void check_page(const BackendInfo& info, int32_t page);
 void check_page(const BackendInfo& info, int32_t page, size_t buffer_bytes);
@@ -20,6 +23,7 @@ void check_mapping(const BackendInfo& info, int slot, int first_entry,
 // Returns the number of rows whose logits are wanted; `n_logits` counts floats.
 int check_chunk(const Config& config, const BackendInfo& info, const Chunk& chunk, size_t n_logits);
 
+void check_sampling(const Sampling& sampling);
 void check_sampling(const Config& config, const BackendInfo& info, int slot,
                     const Sampling& sampling, std::span<const LogitBias> biases);
 void check_text(const Config& config, const BackendInfo& info, std::span<const Token> prompt,

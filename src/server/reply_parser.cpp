@@ -8,8 +8,6 @@
 namespace llamarada::server {
 namespace {
 
-std::string_view trimmed(std::string_view text) { return trim_end(trim_start(text)); }
-
 bool holds_arguments(std::string_view key) {
   return key == R"("arguments")" || key == R"("parameters")";
 }
@@ -115,7 +113,7 @@ bool ReplyParser::scan_call(ReplyParts& out) {
       add_arguments({&c, 1}, out);
     } else if (is_syntax && (depth == 0 || c == ':' || c == ',' || has_closed)) {
       const std::string_view item =
-          trimmed(std::string_view(held_).substr(call_.item, at - call_.item));
+          trim(std::string_view(held_).substr(call_.item, at - call_.item));
       call_.item = call_.next;
       if (c == ':') call_.key = item;
       if (c == ',' || has_closed) end_member(item);

@@ -1,7 +1,7 @@
 llamarada_library(fuzz_targets DIRS tests/fuzz/targets LINK llamarada_formats
                   llamarada_test_support)
 target_sources(llamarada_fuzz_targets PRIVATE ../formats/model_files.cpp)
-llamarada_test(fuzz llamarada_fuzz_targets llamarada_server)
+llamarada_test(fuzz llamarada_fuzz_targets)
 
 # Set by tools/fuzz.sh, with the compiler and the sanitizers that go with it.
 if(LLAMARADA_FUZZER)
