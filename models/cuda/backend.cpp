@@ -22,7 +22,7 @@ namespace {
 
 constexpr Token kNotSampled = -2;
 constexpr int kSampledPlaces = kMaxDecodeRows * Sequences::kUncollected;
-// As BackendInfo's, for an 8B on an H100.
+// As BackendInfo's: estimates for an 8B, between those of its bf16 and Q4_K_M forms.
 constexpr float kCheckingCost = 0.15F, kRowCost = 0.01F;
 
 Gpu gpu_for(cudaStream_t stream, const BackendOptions& options) {
