@@ -14,7 +14,7 @@
 
 namespace llamarada {
 
-// In a step with guesses, over all its sequences. A GPU multiplies that many for the price of one.
+// In a step with guesses, over all its sequences. They are the columns of one tensor-core product.
 constexpr int kMaxCheckedRows = 8;
 
 // Lookup guesses that the text goes on as it did after the earlier place that is most like its end.

@@ -84,10 +84,6 @@ int check_chunk(const Config& config, const BackendInfo& info, const Chunk& chun
   return static_cast<int>(n_wanted);
 }
 
-void check_number(bool holds, std::string_view name, double value, std::string_view range) {
-  if (!holds || !std::isfinite(value)) fail("{} is {:.7g}; it must be {}", name, value, range);
-}
-
 void check_sampling(const Sampling& sampling) {
   check_number(sampling.temperature >= 0, "the temperature", sampling.temperature, "0 or more");
   check_number(sampling.top_k >= 0, "top-k", sampling.top_k, "0 or more");

@@ -1,11 +1,13 @@
 // What both back ends check before a call's arguments reach a kernel. Each throws Error.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <span>
 #include <string_view>
 
 #include "models/backend.h"
+#include "src/base/error.h"
 
 namespace llamarada {
 
@@ -13,7 +15,11 @@ namespace llamarada {
 int check_options(const Config& config, const BackendOptions& options);
 
 // `value` must also be finite. `range` says in words what holds.
-void check_number(bool holds, std::string_view name, double value, std::string_view range);
+template <class Number>
+void check_number(bool holds, std::string_view name, Number value, std::string_view range) {
+  if (!holds || !std::isfinite(value)) fail("{} is {}; it must be {}", name, value, range);
+}
+
 void check_tokens(int vocab_size, std::span<const Token> tokens);
 void check_page(const BackendInfo& info, int32_t page);
 void check_page(const BackendInfo& info, int32_t page, size_t buffer_bytes);

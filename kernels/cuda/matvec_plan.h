@@ -31,7 +31,8 @@ struct MatvecPlan {
   SegmentPlan segments[Matrix::kMaxSegments];
   float inverse_cols = 0;
   MatvecInput input;
-  // After the partial sums come the epilogue's inputs, if it has a vector, and each warp's ring.
+  // With up to eight rows, the partial sums follow, and the epilogue's inputs if it has a vector.
+  // Last comes each warp's ring.
   int fetched_offset = 0, rings_offset = 0, ring_bytes = 0;
   int shared_bytes = 0;
   float4* way_sums = nullptr;  // these two as in WayScratch

@@ -288,7 +288,7 @@ class Block {
       residuals[i / 2][i % 2] = {output.residual(plan_)[0], output.residual(plan_)[8]};
     }
 
-    // The batches move up in their registers, as to fetch this code eight times over takes longer.
+    // The batches move up in their registers, so that this loop can stay rolled and small.
 #pragma unroll 1
     for (int row = 0; row < plan_.input.n_rows; row += 8) {
       const float4 sums = total.batches[0];

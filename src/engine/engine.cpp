@@ -1,13 +1,13 @@
 #include "llamarada/engine.h"
 
 #include <algorithm>
-#include <cmath>
 #include <future>
 #include <mutex>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include "models/checks.h"
 #include "src/base/error.h"
 #include "src/engine/draft.h"
 #include "src/engine/request_checks.h"
@@ -47,9 +47,8 @@ void add_end_tokens(const Vocabulary& vocabulary, std::vector<Token>& end_tokens
 
 template <class Number>
 void require_at_least(std::string_view name, const std::optional<Number>& value, int least) {
-  if (value && !(std::isfinite(*value) && *value >= least)) {
-    fail("{} is {}; it must be finite, and {} or more", name, *value, least);
-  }
+  if (value)
+    check_number(*value >= least, name, *value, formatted("finite, and {} or more", least));
 }
 
 CheckpointOptions checkpoint_options(const EngineOptions& options) {

@@ -327,6 +327,9 @@ TEST_F(CApi, AFailureIsNamedAndLeavesTheEngineUsable) {
   request_.max_tokens = 5, request_.top_p = 2;
   EXPECT_FALSE(generate());
   EXPECT_THAT(llamarada_error(), HasSubstr("top-p is 2"));
+  request_.top_p = 1.0000001F;
+  EXPECT_FALSE(generate());
+  EXPECT_THAT(llamarada_error(), HasSubstr("top-p is 1.0000001;"));
 
   request_.top_p = 1;
   first_refused = n_allocations, end_refused = std::numeric_limits<int64_t>::max();
