@@ -23,7 +23,8 @@ fi
 case $group in
   build) ;;
   test) packages+=("${test_packages[@]}") ;;
-  lint) packages+=("${test_packages[@]}" clang-format-22 clang-tidy-22 libomp-22-dev) ;;
+  lint) packages+=("${test_packages[@]}" clang-format-22 clang-tidy-22 libclang-rt-22-dev
+    libomp-22-dev) ;;
   *) echo "usage: tools/setup.sh [test|lint]" >&2 && exit 2 ;;
 esac
 
