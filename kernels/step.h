@@ -30,8 +30,14 @@ enum class Activation : uint8_t { kSilu, kGeluTanh };
 
 LLAMARADA_SHARED float activate(Activation activation, float x) {
   // GELU's 0.5 * (1 + tanh(z)) is sigmoid(2z), so both are x times a sigmoid.
-  const float z = activation == Activation::kSilu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);
+  const float linear = activation == Activation::kSilu ? 1 : 1.5957691216F;
+  const float cubic = activation == Activation::kSilu ? 0 : 0.044715F * linear;
+  const float z = x * (linear + cubic * x * x);
+#ifdef __CUDA_ARCH__
+  return __fdividef(x, 1 + __expf(-z));
+#else
   return x / (1 + expf(-z));
+#endif
 }
 
 }  // namespace llamarada

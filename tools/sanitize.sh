@@ -5,7 +5,7 @@
 # memory.
 set -euo pipefail
 tests=${LLAMARADA_BUILD:-$(dirname "$0")/../build}/tests
-slow='*RealShapes*:*RowsDoNotDepend*:*KeepTheOrder*:*Position100000*:*FlatAndPeaked*'
+slow='*RealShapes*:*RowsDoNotDepend*:*KeepTheOrder*:*GpuGemm.EveryType*:*Position100000*:*FlatAndPeaked*'
 check=(compute-sanitizer --error-exitcode 1)
 
 memcheck() {
@@ -18,7 +18,7 @@ racecheck() {
   printf '%s\n' Gpu{Attention,Products}.BrieflyOnEachKernel \
     GpuProducts.{ANormSpansTwoMatvecs,EmbedsEveryType,AddsAPostNormedBranch} \
     GpuSampler.{WhenOneBinHoldsNearlyAll,LookupGuessesAsTheCpuDoes} \
-    GpuWeights.ASlabMayCrossSegments |
+    GpuProducts.FusedGemmGates GpuWeights.ASlabMayCrossSegments |
     LLAMARADA_TEST_SMS=6 xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 10 \
       --kernel-name-exclude kns=pack --kernel-name-exclude kns=append \
       "$tests/cuda_test" --gtest_brief=1 --gtest_filter={}

@@ -125,7 +125,7 @@ class Block {
   static constexpr int kWarps = kDim > 128 ? 4 : 8;
   // A second split costs a trip through global memory, about as long as this many tiles.
   static constexpr int kMostUnsplit = kDim <= 64 ? 40 : kDim <= 128 ? 32 : 12;
-  static constexpr int kPrefetchedTiles = 3;  // by each warp
+  static constexpr int kPrefetchedTiles = 1;  // by each warp
   using Softmax = RunningSoftmax<Tile, 1, 1>;
 
   // Shared memory holds this, the rings, and the key and value of each fresh row.
@@ -137,6 +137,7 @@ class Block {
     Task task;
     FreshRows fresh;
     Query asked[kQueriesInBlock];
+    int32_t pages[kWarps][32];  // of each warp's next tiles
   };
 
   __device__ Block(const Attention& attention, const Splits& splits, int ring_bytes)
@@ -267,11 +268,20 @@ class Block {
     __syncthreads();
   }
 
-  // Keys and values of this warp's tiles, in turn.
+  // Keys and values of this warp's tiles, in turn. The copy waits for its page's number, and so for
+  // all the loads from its slot, which were queued before.
   __device__ bool push_next(const Task& task) {
     const int tile = task.first_tile + warp_ + n_pushed_ / 2 * kWarps;
     if (tile >= task.end_tile) return false;
-    ring_.push(tile_at(task, tile) + n_pushed_ % 2);
+    int32_t* pages = shared().pages[warp_];
+    if (n_pushed_ % 64 == 0) {
+      const int lane = static_cast<int>(fresh_lane_index());
+      pages[lane] =
+          page_of(attention_.cache, task.slot, min(tile + lane * kWarps, task.end_tile - 1));
+      __syncwarp();
+    }
+    const int32_t page = pages[n_pushed_ / 2 % 32];
+    ring_.push(key_tile_in<Tile>(attention_.cache, page, task.kv_head, tile) + n_pushed_ % 2);
     ++n_pushed_;
     return true;
   }
@@ -433,15 +443,18 @@ __global__ void __launch_bounds__(Block<Tile>::kWarps * 32, kBlocksOnSm<Tile>)
 
 void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
                  bool appended) {
-  const Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
+  Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     constexpr int kWarps = Block<Tile>::kWarps;
     const int n_fresh = std::min(attention.n_rows, kMaxCheckedRows);
     const auto for_rings =
         static_cast<int>(gpu.stage_shared - sizeof(typename Block<Tile>::Shared) -
                          sizeof(Head<Tile::kDim>) * 2 * 32 * n_fresh);
-    launch<attend_rows<Tile>>(gpu, {dim3(gpu.n_sms), kWarps * 32, gpu.stage_shared}, attention,
-                              splits, for_rings / kWarps / 16 * 16);
+    // Beyond eight rows, the matvec cannot wait in the other half of an SM.
+    const bool fills_sm = attention.n_rows > 8 && gpu.stage_shared < gpu.max_shared;
+    launch<attend_rows<Tile>>(
+        gpu, {dim3(fills_sm ? 2 * gpu.n_sms : gpu.n_sms), kWarps * 32, gpu.stage_shared}, attention,
+        splits, for_rings / kWarps / 16 * 16);
   });
 }
 

@@ -25,8 +25,6 @@ __global__ void __launch_bounds__(kThreads) read_all(uint4* data) {
 
 }  // namespace
 
-const void* any_kernel() { return reinterpret_cast<const void*>(read_all); }
-
 double measure_read_limit(const Gpu& gpu) {
   const int64_t n_blocks = std::min(int64_t{4} << 30, free_gpu_bytes() / 2) / kBlockBytes;
   const auto data = gpu.zeros<uint4>(n_blocks * kThreads * kLoads);

@@ -8,7 +8,4 @@ namespace llamarada::cuda {
 // Times a plain read of up to 4 GiB of free device memory, in bytes a second.
 double measure_read_limit(const Gpu& gpu);
 
-// A small kernel, by which to find out whether this build has code for a GPU.
-const void* any_kernel();
-
 }  // namespace llamarada::cuda

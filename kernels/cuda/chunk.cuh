@@ -1,8 +1,6 @@
 // What all chunk types share.
 //
-// A chunk covers kCols columns of a tile, in steps of 16. In each step, lane 4g + t has columns
-// 4t to 4t + 3 of rows g and g + 8, as an A fragment. That renames the mma's k, which is harmless
-// since B is renamed alike, and makes a lane's B fragment four consecutive activations.
+// A chunk covers kCols columns of a tile, in steps of 16. Each step is an A fragment.
 //
 // A chunk type has:
 //
@@ -30,9 +28,7 @@ struct ChunkTraits {
 
 // Where a lane's `pair`-th pair of weights lies in the chunk; a step has four.
 __device__ inline int row_of_pair(int pair) { return quad_index() + 8 * (pair % 2); }
-__device__ inline int col_of_pair(int pair) {
-  return 16 * (pair / 4) + 4 * lane_in_quad() + 2 * (pair / 2 % 2);
-}
+__device__ inline int col_of_pair(int pair) { return 8 * (pair / 2) + 2 * lane_in_quad(); }
 
 // The file's weights for a lane's part of a chunk.
 template <class Stored>

@@ -3,7 +3,7 @@
 // Nearly all of a row's weights lie within 15 binades of its largest. Divided by a power of two
 // for each row of the chunk, they are bfloat16 values whose four upper exponent bits are zero, and
 // every fourth pair hides in those bits of the other three. A weight that this cannot give back
-// bit for bit is stored as zero and listed as an escape, to be added apart.
+// bit for bit is stored as zero and listed as an escape, to be put back apart.
 #pragma once
 
 #include "kernels/cuda/chunk.cuh"
@@ -120,7 +120,7 @@ struct Bf12Chunk : ChunkTraits {
                     bf16x2_multiply(c & kKept, upper), bf16x2_multiply(hidden, lower)}};
     }
 
-    // Calls `visit(row, col, weight)` in every lane. An unused entry is a zero weight.
+    // Calls `visit(row, col, weight)` in every lane.
     template <class Visit>
     __device__ void for_each_escape(const EscapeRecord* overflow, const Visit& visit) const {
       const auto decode = [&](uint32_t escape) {
@@ -129,8 +129,8 @@ struct Bf12Chunk : ChunkTraits {
       for (uint4 record = first_record; record.x != 0;
            record = *reinterpret_cast<const uint4*>(overflow + record.w)) {
         decode(record.x);
-        decode(record.y);
-        decode(record.z);
+        if (record.y != 0) decode(record.y);
+        if (record.z != 0) decode(record.z);
         if (record.w == 0) break;
       }
     }

@@ -29,19 +29,17 @@ __device__ inline uint32_t pair_of_codes(const uint32_t (&words)[kWords], int pa
   return fields & (((1 << kBits) - 1) << shift) * 0x10001;
 }
 
-// The same for 4-bit codes that index Block's table: gives the levels, plus 128.
+// The same for 4-bit codes that index Block's table: gives the levels, plus 128. Here each half of
+// a word has the codes of two pairs.
 template <class Block, int kWords>
 __device__ inline uint32_t pair_from_table(const uint32_t (&words)[kWords], int pair) {
-  constexpr uint64_t kBias = 0x8080808080808080;
-  constexpr uint64_t kLow = Block::kLowLevels ^ kBias, kHigh = Block::kHighLevels ^ kBias;
-  // A byte permute looks four nibbles up among eight bytes: here, those of two pairs.
-  const uint32_t nibbles = permute_bytes(words[pair / 4], 0, 0x3120);
-  const int shift = pair % 4 / 2 * 16;
-  const uint32_t index = (nibbles & 0x77777777) >> shift;
-  const uint32_t choice = ((nibbles >> 1 & 0x44444444) | 0x32103210) >> shift;
-  const uint32_t bytes =
-      permute_bytes(permute_bytes(static_cast<uint32_t>(kLow), kLow >> 32, index),
-                    permute_bytes(static_cast<uint32_t>(kHigh), kHigh >> 32, index), choice);
+  // A byte permute looks four nibbles up among eight bytes below 128, and gives 0 for one above 7.
+  const auto look_up = [&](uint64_t table, uint32_t codes) {
+    return permute_bytes(static_cast<uint32_t>(table), table >> 32, codes >> pair % 4 / 2 * 16);
+  };
+  constexpr uint64_t kLowNegated = ~Block::kLowLevels + 0x0101010101010101;
+  const uint32_t bytes = 0x80808080 + look_up(Block::kHighLevels, words[pair / 4] ^ 0x88888888) -
+                         look_up(kLowNegated, words[pair / 4]);
   return permute_bytes(bytes, 0, pair % 2 == 0 ? 0x4240 : 0x4341);
 }
 
@@ -119,7 +117,8 @@ struct CodedChunk : ChunkTraits {
       low |= code(pair, 0) << bit;
       high |= code(pair, 1) << bit;
       if (bit + Block::kBits < 16) continue;
-      codes.word(pair * Block::kBits / 16) = (low & 0xffff) | high << 16;
+      codes.word(pair * Block::kBits / 16) =
+          permute_bytes(low, high, Block::kLinear ? 0x5410 : 0x5140);
       low >>= 16;
       high >>= 16;
     }

@@ -9,9 +9,27 @@
 
 namespace llamarada::cuda {
 
-__device__ inline float4 operator+(const float4& a, const float4& b) {
-  return {__fadd_rn(a.x, b.x), __fadd_rn(a.y, b.y), __fadd_rn(a.z, b.z), __fadd_rn(a.w, b.w)};
-}
+// Up to kRows rows of the step, from a row and a column on.
+template <class Value, int kRows>
+struct StepRows {
+  const MatvecInput& input;
+  int first_row, first_col;
+
+  // Spare columns of B repeat the last row.
+  __device__ const Value* operator()(int row) const {
+    const unsigned start = kRows == 1 ? 0 : min(first_row + row, input.n_rows - 1) * input.x.stride;
+    return reinterpret_cast<const Value*>(input.x.data) + (start + first_col);
+  }
+
+  __device__ float value(int batch, int row, int col) const {
+    const Value value = (*this)(8 * batch + row)[col];
+    if constexpr (std::is_same_v<Value, float>) {
+      return value;
+    } else {
+      return value.value();
+    }
+  }
+};
 
 constexpr uint32_t kOnes = 0x3f803f80;  // two of them
 
@@ -64,84 +82,86 @@ __device__ inline void scale_input(FragmentB<1> (&steps)[kSteps]) {
   }
 }
 
-// Eight rows for each of kBatches: a row in each column of B.
-template <class Chunk, class Value, int kBatches>
+// The order in which a chunk's products enter a sum. It is the one that suits GroupColumns: groups
+// 2t and 2t + 1 of every octet make a part, and the four parts are added in turn. An unscaled chunk
+// counts as two groups, for two chains of dependent products.
+template <class Chunk>
+struct GroupOrder {
+  static constexpr int kTurns = Chunk::kScaled ? 8 * Chunk::kOctets : 2;
+  static constexpr int kSteps = Chunk::kCols / 16 / kTurns, kInPart = 2 * Chunk::kOctets;
+
+  __device__ static constexpr int group(int turn) {
+    return turn % kInPart / 2 * 8 + turn / kInPart * 2 + turn % 2;
+  }
+
+  __device__ static float2 scale(const typename Chunk::Lane& lane, int turn) {
+    if constexpr (Chunk::kScaled) {
+      const float4 two = lane.scales(turn % kInPart / 2, turn / kInPart);
+      return turn % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
+    }
+    return {};
+  }
+
+  __device__ static void add(float4& sum, float4& part, int turn, float2 scale,
+                             const float4& product) {
+    if constexpr (Chunk::kScaled) {
+      if (turn % kInPart == 0) part = {};
+      add_scaled(part, scale, product);
+      if (turn % kInPart == kInPart - 1) sum = sum + part;
+    } else {
+      sum = sum + product;
+    }
+  }
+};
+
+// Eight rows: a row in each column of B.
+template <class Chunk, class Value>
 struct RowColumns {
   static constexpr int kSteps = Chunk::kCols / 16, kGroupSteps = Chunk::kGroup / 16;
 
-  FragmentB<kTermsOf<Value>> steps[kBatches][kSteps];
-  GroupSums<Chunk> group_sums[kBatches];
+  FragmentB<kTermsOf<Value>> steps[kSteps];
+  GroupSums<Chunk> group_sums;
 
-  // `row_at(n)` is row n from the chunk's first column.
-  template <class RowAt>
-  __device__ void load(const RowAt& row_at) {
+  // `rows(n)` is row n from the chunk's first column.
+  template <class Rows>
+  __device__ void load(const Rows& rows) {
+    const Value* own = rows(quad_index()) + 2 * lane_in_quad();
 #pragma unroll
-    for (int i = 0; i < kBatches; ++i) {
-      const Value* own = row_at(8 * i + quad_index()) + 4 * lane_in_quad();
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) steps[i][step] = load_fragment(own + 16 * step);
-    }
+    for (int step = 0; step < kSteps; ++step) steps[step] = load_fragment(own + 16 * step);
   }
 
   __device__ void prepare() {
     if constexpr (Chunk::kScaled) {
 #pragma unroll
-      for (int i = 0; i < kBatches; ++i) {
+      for (int octet = 0; octet < Chunk::kOctets; ++octet) {
+        float2 own{};
 #pragma unroll
-        for (int octet = 0; octet < Chunk::kOctets; ++octet) {
-          float2 own{};
-#pragma unroll
-          for (int t = 0; t < 4; ++t) {
-            const float2 sums =
-                sums_of_groups<kGroupSteps>(&steps[i][(8 * octet + 2 * t) * kGroupSteps]);
-            own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
-          }
-          group_sums[i].set(octet, own);
+        for (int t = 0; t < 4; ++t) {
+          const float2 sums =
+              sums_of_groups<kGroupSteps>(&steps[(8 * octet + 2 * t) * kGroupSteps]);
+          own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
         }
-        scale_input<Chunk>(steps[i]);
+        group_sums.set(octet, own);
       }
+      scale_input<Chunk>(steps);
     }
   }
 
-  // sums[i] += scale * the product over `count` steps
-  __device__ void add_steps(float4 (&sums)[kBatches], const typename Chunk::Lane& lane, int first,
-                            int count, float2 scale) const {
-    float4 products[kBatches] = {};
+  // sum += chunk * rows, as a C fragment.
+  __device__ void multiply(float4& sum, const typename Chunk::Lane& lane) const {
+    using Order = GroupOrder<Chunk>;
+    float4 part;
 #pragma unroll
-    for (int step = first; step < first + count; ++step) {
-      const auto levels = lane.levels(step);
+    for (int turn = 0; turn < Order::kTurns; ++turn) {
+      const int first = Order::group(turn) * Order::kSteps;
+      float4 product{};
 #pragma unroll
-      for (int i = 0; i < kBatches; ++i) mma(products[i], levels, steps[i][step]);
-    }
-#pragma unroll
-    for (int i = 0; i < kBatches; ++i) add_scaled(sums[i], scale, products[i]);
-  }
-
-  // Turns zeros into chunk * batch i, as C fragments.
-  __device__ void multiply(float4 (&sums)[kBatches], const typename Chunk::Lane& lane) const {
-    if constexpr (!Chunk::kScaled) {
-      // Two chains of dependent products, not one.
-      add_steps(sums, lane, 0, kSteps / 2, {1, 1});
-      add_steps(sums, lane, kSteps / 2, kSteps / 2, {1, 1});
-    } else {
-      // In the order in which GroupColumns adds over the lanes of a quad.
-      float4 parts[4][kBatches] = {};
-#pragma unroll
-      for (int t = 0; t < 4; ++t) {
-#pragma unroll
-        for (int octet = 0; octet < Chunk::kOctets; ++octet) {
-          const float4 scales = lane.scales(octet, t);
-          const int first = (8 * octet + 2 * t) * kGroupSteps;
-          add_steps(parts[t], lane, first, kGroupSteps, {scales.x, scales.y});
-          add_steps(parts[t], lane, first + kGroupSteps, kGroupSteps, {scales.z, scales.w});
-        }
+      for (int step = first; step < first + Order::kSteps; ++step) {
+        mma(product, lane.levels(step), steps[step]);
       }
-#pragma unroll
-      for (int i = 0; i < kBatches; ++i) {
-        sums[i] = (parts[0][i] + parts[1][i]) + (parts[2][i] + parts[3][i]);
-        group_sums[i].add_offsets(sums[i], lane);
-      }
+      Order::add(sum, part, turn, Order::scale(lane, turn), product);
     }
+    if constexpr (Chunk::kScaled) group_sums.add_offsets(sum, lane);
   }
 };
 
@@ -152,36 +172,46 @@ struct RowLines {
   static constexpr int kLineCols = Chunk::kCols < 64 ? Chunk::kCols : 64;
   static constexpr int kLines = Chunk::kCols / kLineCols;
 
-  uint4 pieces[kLines][2];  // of row lane / 8, and of the row four on
+  // Of row lane / 8, and of the row four on. The first line waits in the table instead.
+  uint4 pieces[kLines][2];
 
-  template <class RowAt>
-  __device__ void load(const RowAt& row_at) {
+  // This warp's [8, kLinePitch] bytes of shared memory.
+  __device__ static std::byte* table() {
+    return shared_memory() + MatvecPlan::kTablesOffset + warp_index() * 8 * kLinePitch;
+  }
+  __device__ static std::byte* place_of(unsigned lane, int i) {
+    return table() + (4 * i + lane / 8) * kLinePitch + lane % 8 * 16;
+  }
+
+  template <class Rows>
+  __device__ void load(const Rows& rows) {
     const unsigned lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const Bfloat16* own = row_at(4 * i + lane / 8) + lane * 8 % kLineCols;
+      const Bfloat16* own = rows(4 * i + lane / 8) + lane * 8 % kLineCols;
+      async_copy_16(shared_address(place_of(lane, i)), own);
 #pragma unroll
-      for (int line = 0; line < kLines; ++line) {
+      for (int line = 1; line < kLines; ++line) {
         pieces[line][i] = *reinterpret_cast<const uint4*>(own + line * kLineCols);
       }
     }
   }
 
-  // `table` is [8, kLinePitch] bytes of this warp's, in shared memory.
-  __device__ auto columns(std::byte* table) const {
-    RowColumns<Chunk, Bfloat16, 1> x;
+  __device__ auto columns() const {
+    RowColumns<Chunk, Bfloat16> x;
     const unsigned lane = fresh_lane_index();
-    std::byte* to = table + lane / 8 * kLinePitch + lane % 8 * 16;
-    const auto* from =
-        reinterpret_cast<const Bfloat16*>(table + lane / 4 * kLinePitch) + lane % 4 * 4;
+    const uint32_t from = shared_address(table()) + lane % 8 * kLinePitch + lane / 8 * 16;
+    wait_for_async_copies();
 #pragma unroll
     for (int line = 0; line < kLines; ++line) {
-      *reinterpret_cast<uint4*>(to) = pieces[line][0];
-      *reinterpret_cast<uint4*>(to + 4 * kLinePitch) = pieces[line][1];
+#pragma unroll
+      for (int i = 0; i < 2 && line > 0; ++i)
+        *reinterpret_cast<uint4*>(place_of(lane, i)) = pieces[line][i];
       __syncwarp();
 #pragma unroll
-      for (int step = 0; step < kLineCols / 16; ++step) {
-        x.steps[0][line * kLineCols / 16 + step] = load_fragment(from + 16 * step);
+      for (int step = 0; step < kLineCols / 16; step += 2) {
+        FragmentB<1>* two = &x.steps[line * kLineCols / 16 + step];
+        load_two_steps(two[0].terms[0], two[1].terms[0], from + 32 * step);
       }
       __syncwarp();
     }
@@ -198,9 +228,9 @@ struct GroupColumns {
   FragmentB<1> steps[Chunk::kOctets][kGroupSteps];
   GroupSums<Chunk> group_sums;
 
-  template <class RowAt>
-  __device__ void load(const RowAt& row_at) {
-    const Bfloat16* own = row_at(0) + quad_index() * Chunk::kGroup + 4 * lane_in_quad();
+  template <class Rows>
+  __device__ void load(const Rows& rows) {
+    const Bfloat16* own = rows(0) + quad_index() * Chunk::kGroup + 2 * lane_in_quad();
 #pragma unroll
     for (int octet = 0; octet < Chunk::kOctets; ++octet) {
 #pragma unroll
@@ -229,8 +259,8 @@ struct GroupColumns {
     return c;
   }
 
-  // Only x and z of the sum have a row.
-  __device__ void multiply(float4 (&sums)[1], const typename Chunk::Lane& lane) const {
+  // Only x and z of a quad's first lane have a row.
+  __device__ void multiply(float4& sum, const typename Chunk::Lane& lane) const {
     float2 part{};
 #pragma unroll
     for (int octet = 0; octet < Chunk::kOctets; ++octet) {
@@ -247,37 +277,34 @@ struct GroupColumns {
       part = {fmaf(scales.z, own.z, fmaf(scales.x, own.x, part.x)),
               fmaf(scales.w, own.w, fmaf(scales.y, own.y, part.y))};
     }
-    const auto over_quad = [](float value) {
-      value += __shfl_xor_sync(kAllLanes, value, 1);
-      return value + __shfl_xor_sync(kAllLanes, value, 2);
-    };
-    sums[0] = {over_quad(part.x), 0, over_quad(part.y), 0};
-    group_sums.add_offsets(sums[0], lane);
+#pragma unroll
+    for (int t = 0; t < 4; ++t) {
+      sum.x += t == 0 ? part.x : __shfl_xor_sync(kAllLanes, part.x, t);
+      sum.z += t == 0 ? part.y : __shfl_xor_sync(kAllLanes, part.y, t);
+    }
+    group_sums.add_offsets(sum, lane);
   }
 };
 
 template <class Chunk, class Value, int kRows>
-using Columns = std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>,
-                                   RowColumns<Chunk, Value, 1>>;
+using Columns =
+    std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>, RowColumns<Chunk, Value>>;
 
 // The same, on their way from global memory.
 template <class Chunk, class Value, int kRows>
 using Arriving = std::conditional_t<loads_lines(kRows, sizeof(Value) == 4), RowLines<Chunk>,
                                     Columns<Chunk, Value, kRows>>;
 
-__device__ inline float value_of(float value) { return value; }
-__device__ inline float value_of(Bfloat16 value) { return value.value(); }
-
 // sums[i] += the chunk's escapes * batch i
-template <int kBatches, class RowAt>
+template <int kBatches, class Rows>
 __device__ inline void add_escapes(float4 (&sums)[kBatches], const Bf12Chunk::Lane& lane,
-                                   const EscapeRecord* overflow, const RowAt& row_at) {
+                                   const EscapeRecord* overflow, const Rows& rows) {
   lane.for_each_escape(overflow, [&](int row, int col, float weight) {
     const float2 own{row == row_of_pair(0) ? weight : 0, row == row_of_pair(1) ? weight : 0};
 #pragma unroll
     for (int i = 0; i < kBatches; ++i) {
-      const float first = value_of(row_at(8 * i + 2 * lane_in_quad())[col]);
-      const float second = value_of(row_at(8 * i + 2 * lane_in_quad() + 1)[col]);
+      const float first = rows.value(i, 2 * lane_in_quad(), col);
+      const float second = rows.value(i, 2 * lane_in_quad() + 1, col);
       add_scaled(sums[i], own, {first, second, first, second});
     }
   });

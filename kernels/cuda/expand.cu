@@ -8,7 +8,7 @@ namespace llamarada::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kRowPadding = 16;  // values; it spreads a tile's rows over the banks
+constexpr int kRowPadding = 8;  // values; it spreads a tile's rows over the banks
 
 // A warp for each chunk, of `cols` columns. The segment's rows [first, end) go to the rows of `out`
 // from 0, by way of shared memory, since a fragment would fill only a quarter of each line.

@@ -6,32 +6,79 @@
 
 namespace llamarada::cuda {
 
-// A lane's four weights of a step, for row g (half 0) or row g + 8.
+// Pair `i` of a lane's four.
+__device__ inline uint32_t pair_of(const uint4& pairs, int i) {
+  return i == 0 ? pairs.x : i == 1 ? pairs.y : i == 2 ? pairs.z : pairs.w;
+}
+
 template <int kTerms>
-__device__ inline float4 values_of(const FragmentA<kTerms>& fragment, int half, float factor = 1) {
-  float4 sum{-0.0F, -0.0F, -0.0F, -0.0F};
+__device__ inline float2 values_of(const FragmentA<kTerms>& fragment, int i) {
+  float2 sum = bf16x2_values(pair_of(fragment.terms[kTerms - 1], i));
 #pragma unroll
-  for (int i = kTerms - 1; i >= 0; --i) {
-    const uint4& term = fragment.terms[i];
-    const float2 a = bf16x2_values(half == 0 ? term.x : term.y);
-    const float2 b = bf16x2_values(half == 0 ? term.z : term.w);
-    sum = {fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(b.x, factor, sum.z),
-           fmaf(b.y, factor, sum.w)};
+  for (int term = kTerms - 2; term >= 0; --term) {
+    const float2 values = bf16x2_values(pair_of(fragment.terms[term], i));
+    sum = {sum.x + values.x, sum.y + values.y};
   }
   return sum;
 }
 
-// What rows g and g + 8 add to every weight of a group.
-template <class Lane>
-__device__ inline float2 offset_of(const Lane& lane, int group) {
-  const float4 upper = values_of(lane.offsets(group / 8), 0);
-  const float4 lower = values_of(lane.offsets(group / 8), 1);
-  const float2 own = group % 2 == 0 ? float2{upper.x, lower.x} : float2{upper.y, lower.y};
-  return {lane.offset_scale().x * __shfl_sync(kAllLanes, own.x, group % 8 / 2, 4),
-          lane.offset_scale().y * __shfl_sync(kAllLanes, own.y, group % 8 / 2, 4)};
-}
+// Decodes a chunk's steps, in order. The whole warp does so together.
+template <class Chunk>
+class Expander {
+ public:
+  __device__ explicit Expander(const typename Chunk::Lane& lane) : lane_(lane) {}
 
-// A warp calls `put(row, col, weights)` for all of a tile's chunk, with a float4 or a float of
+  // The lane's four pairs, exactly, but for any escapes.
+  __device__ void exact(int step, float2 (&pairs)[4]) {
+    const auto levels = lane_.levels(step);
+    if constexpr (Chunk::kScaled) {
+      if (step * 16 % Chunk::kGroup == 0) start_group(step * 16 / Chunk::kGroup);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (Chunk::kScaled) {
+        const float2 codes = __half22float2(bits_as<__half2>(pair_of(levels.terms[0], i)));
+        const float scale = i % 2 == 0 ? scale_.x : scale_.y;
+        const float offset = i % 2 == 0 ? offset_.x : offset_.y;
+        pairs[i] = {fmaf(scale, codes.x, offset), fmaf(scale, codes.y, offset)};
+      } else {
+        pairs[i] = values_of(levels, i);
+      }
+    }
+  }
+
+  // The nearest bfloat16 to each of those, as an A fragment.
+  __device__ uint4 nearest(int step) {
+    if constexpr (!Chunk::kScaled) return lane_.levels(step).terms[0];
+    float2 pairs[4];
+    exact(step, pairs);
+    return split_into_terms<1>(pairs[0], pairs[1], pairs[2], pairs[3]).terms[0];
+  }
+
+ private:
+  __device__ void start_group(int group) {
+    // A code is read as a float16, in units of 2^-24, which takes one instruction less.
+    constexpr float kUnit = Chunk::kInputScale * 0x1p-109F;
+    const float4 two = lane_.scales(group / 8, group % 8 / 2);
+    scale_ = {kUnit * (group % 2 == 0 ? two.x : two.z), kUnit * (group % 2 == 0 ? two.y : two.w)};
+    if constexpr (Chunk::kHasMins) {
+      const auto offsets = lane_.offsets(group / 8);
+      const auto of_row = [&](int half, float factor) {
+        const float2 own = values_of(offsets, half);
+        return __shfl_sync(kAllLanes, factor * (group % 2 == 0 ? own.x : own.y), group % 8 / 2, 4);
+      };
+      offset_ = {of_row(0, lane_.offset_scale().x), of_row(1, lane_.offset_scale().y)};
+    } else {
+      constexpr float kZero = Chunk::kZero * 0x1p-24F;
+      offset_ = {scale_.x * -kZero, scale_.y * (-kZero * (1 << Chunk::kLowerShift))};
+    }
+  }
+
+  const typename Chunk::Lane& lane_;
+  float2 scale_{}, offset_{};  // of rows g and g + 8
+};
+
+// A warp calls `put(row, col, weights)` for all of a tile's chunk, with a float2 or a float of
 // exact weights. Rows count within the tile, and a later call overrides an earlier one.
 template <class Put>
 __device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, int chunk_index,
@@ -41,30 +88,20 @@ __device__ __forceinline__ void expand_chunk(const Segment& segment, int tile, i
         segment.chunks)[int64_t{tile} * segment.n_chunks + chunk_index]);
     const int first_col = chunk_index * Chunk::kCols;
 
+    Expander<Chunk> expander(lane);
 #pragma unroll
     for (int step = 0; step < Chunk::kCols / 16; ++step) {
-      const auto levels = lane.levels(step);
-      float2 scale{1, 1};
-      float2 offset{-0.0F, -0.0F};
-      [[maybe_unused]] const int group = step * 16 / Chunk::kGroup;
-      if constexpr (Chunk::kScaled) {
-        const float4 two = lane.scales(group / 8, group % 8 / 2);
-        scale = group % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
-        offset = offset_of(lane, group);
-      }
-      const auto put_half = [&](int half, float a, float b) {
-        const float4 v = values_of(levels, half, Chunk::kInputScale);
-        put(row_of_pair(half), first_col + col_of_pair(4 * step),
-            float4{fmaf(a, v.x, b), fmaf(a, v.y, b), fmaf(a, v.z, b), fmaf(a, v.w, b)});
-      };
-      put_half(0, scale.x, offset.x);
-      put_half(1, scale.y, offset.y);
+      float2 pairs[4];
+      expander.exact(step, pairs);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        put(row_of_pair(i), first_col + col_of_pair(4 * step + i), pairs[i]);
     }
 
     if constexpr (Chunk::kHasEscapes) {
       __syncwarp();
       lane.for_each_escape(segment.overflow, [&](int row, int col, float weight) {
-        if (lane_index() == 0 && __float_as_uint(weight) != 0) put(row, first_col + col, weight);
+        if (lane_index() == 0) put(row, first_col + col, weight);
       });
     }
   });

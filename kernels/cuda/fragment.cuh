@@ -83,31 +83,49 @@ __device__ inline FragmentA<3> load_fragment(const LaneValues<float>& lane) {
   return split_into_terms<3>({a.x, a.y}, {a.z, a.w}, {b.x, b.y}, {b.z, b.w});
 }
 
-// Four consecutive, aligned values.
+// `values` is column 2t of a step, in the row that is column g of B.
 __device__ inline FragmentB<1> load_fragment(const Bfloat16* values) {
-  return {*reinterpret_cast<const uint2*>(values)};
+  const auto* pairs = reinterpret_cast<const uint32_t*>(values);
+  return {uint2{pairs[0], pairs[4]}};
 }
 
 __device__ inline FragmentB<3> load_fragment(const float* values) {
-  const float4 four = *reinterpret_cast<const float4*>(values);
-  float2 x{four.x, four.y};
-  float2 y{four.z, four.w};
+  float2 x = reinterpret_cast<const float2*>(values)[0];
+  float2 y = reinterpret_cast<const float2*>(values)[4];
   FragmentB<3> fragment;
 #pragma unroll
   for (uint2& term : fragment.terms) term = {take_term(x), take_term(y)};
   return fragment;
 }
 
-// c += a * b, smallest products first, and without those below float32's precision.
-template <int kTermsA, int kTermsB>
-__device__ inline void mma(float4& c, const FragmentA<kTermsA>& a, const FragmentB<kTermsB>& b) {
+// Two steps of eight rows in shared memory. Lane 8i + r gives the address of row r's column 8i.
+__device__ inline void load_two_steps(uint2& first, uint2& second, uint32_t address) {
+  const uint4 pairs = load_matrices(address);
+  first = {pairs.x, pairs.y};
+  second = {pairs.z, pairs.w};
+}
+
+// Smallest products first, and without those below float32's precision.
+template <int kTermsA, int kTermsB, class Visit>
+__device__ __forceinline__ void for_each_term_pair(const Visit& visit) {
 #pragma unroll
   for (int rank = 2; rank >= 0; --rank) {
 #pragma unroll
     for (int i = 0; i < kTermsA; ++i) {
-      if (i <= rank && rank - i < kTermsB) mma_bf16(c, a.terms[i], b.terms[rank - i]);
+      if (i <= rank && rank - i < kTermsB) visit(i, rank - i);
     }
   }
+}
+
+// c += a * b
+template <int kTermsA, int kTermsB>
+__device__ inline void mma(float4& c, const FragmentA<kTermsA>& a, const FragmentB<kTermsB>& b) {
+  for_each_term_pair<kTermsA, kTermsB>([&](int i, int j) { mma_bf16(c, a.terms[i], b.terms[j]); });
+}
+
+// Never fused with a multiplication, so that every kernel rounds alike.
+__device__ inline float4 operator+(const float4& a, const float4& b) {
+  return {__fadd_rn(a.x, b.x), __fadd_rn(a.y, b.y), __fadd_rn(a.z, b.z), __fadd_rn(a.w, b.w)};
 }
 
 // c += scale * d, where scale.x goes with row g and scale.y with row g + 8.

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/expand.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_fused.h"
 #include "src/base/error.h"
 
 namespace llamarada::cuda {
@@ -27,11 +28,17 @@ Gemm::~Gemm() {
 
 void Gemm::store(const Matrix& matrix, const Activations& x, int n_rows, const float* bias,
                  const Activations& out) {
+  if (can_fuse_gemm(gpu_, matrix, x)) {
+    return fused_gemm(gpu_, matrix, x, n_rows, {Epilogue::kStore, out, bias});
+  }
   if (bias != nullptr) repeat_row(gpu_, bias, matrix.n_rows(), n_rows, out);
   multiply(matrix, x, n_rows, bias != nullptr ? 1 : 0, out);
 }
 
 void Gemm::add(const Matrix& matrix, const Activations& x, int n_rows, const Floats& out) {
+  if (can_fuse_gemm(gpu_, matrix, x)) {
+    return fused_gemm(gpu_, matrix, x, n_rows, {Epilogue::kAdd, as_activations(out)});
+  }
   multiply(matrix, x, n_rows, 1, as_activations(out));
 }
 

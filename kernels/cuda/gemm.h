@@ -1,4 +1,4 @@
-// The product of a matrix with the many rows of a prompt, through cuBLAS.
+// The product of a matrix with the many rows of a prompt.
 #pragma once
 
 #include "kernels/cuda/matrix.h"
@@ -9,7 +9,8 @@ struct cublasContext;
 
 namespace llamarada::cuda {
 
-// Expands the matrix a slab at a time into scratch memory, in the type of the activations.
+// Takes the fused kernel where it can. Otherwise it expands the matrix a slab at a time into
+// scratch memory, in the type of the activations, for cuBLAS.
 class Gemm {
  public:
   // `scratch_bytes` holds at least 16 rows of any matrix.

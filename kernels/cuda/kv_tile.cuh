@@ -100,12 +100,21 @@ struct alignas(16) Q8Tile {
   }
 };
 
-// The tile of keys that holds positions from 16 * `tile`. That of values follows it.
+// `tile` holds positions from 16 * `tile`.
+__device__ inline int32_t page_of(const KvCache& cache, int slot, int tile) {
+  return cache.page_tables[slot * cache.table_size + tile / kTilesInPage];
+}
+
+// The tile of values follows it.
 template <class Tile>
-__device__ inline Tile* key_tile(const KvCache& cache, int slot, int kv_head, int tile) {
-  const int64_t page = cache.page_tables[slot * cache.table_size + tile / kTilesInPage];
+__device__ inline Tile* key_tile_in(const KvCache& cache, int64_t page, int kv_head, int tile) {
   return reinterpret_cast<Tile*>(cache.pages) +
          2 * ((page * cache.n_kv_heads + kv_head) * kTilesInPage + tile % kTilesInPage);
+}
+
+template <class Tile>
+__device__ inline Tile* key_tile(const KvCache& cache, int slot, int kv_head, int tile) {
+  return key_tile_in<Tile>(cache, page_of(cache, slot, tile), kv_head, tile);
 }
 
 template <class Tile>

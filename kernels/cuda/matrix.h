@@ -10,6 +10,10 @@
 namespace llamarada::cuda {
 
 constexpr int kTileRows = 16;
+constexpr int kBandTiles = 8;  // that a block takes together, when a step has many rows
+
+// What becomes of a product.
+enum class Epilogue : uint8_t { kStore, kGate, kAdd };
 
 // A chunk type of chunks.cuh: one for each WeightType, under the same value, and one more.
 enum class Layout : uint8_t { kBf12 = 0xff };  // bfloat16 in 12 bits, without loss
@@ -48,6 +52,7 @@ struct Segment {
   EscapeRecord* overflow = nullptr;
 
   LLAMARADA_SHARED int n_tiles() const { return ceil_div(n_rows, kTileRows); }
+  LLAMARADA_SHARED int n_bands() const { return ceil_div(n_rows, kTileRows * kBandTiles); }
 };
 
 // Segments of one width, stacked by rows.
@@ -60,6 +65,8 @@ struct Matrix {
   // Of gate and up weights only: they take turns in runs of this many rows. With half a tile, one
   // block has both factors of a hidden value.
   int gate_run = 0;
+  // The matrix that a step takes next but one.
+  const Matrix* later = nullptr;
 
   int n_rows() const {
     return segments[n_segments - 1].first_row + segments[n_segments - 1].n_rows;

@@ -15,21 +15,6 @@ int64_t block_bytes(const SegmentPlan& part) {
   return int64_t{block_tiles(part)} * part.segment.n_chunks * part.chunk_bytes;
 }
 
-// Each block in turn goes to the segment whose blocks have the most to read.
-void share_blocks(std::span<SegmentPlan> parts, int n_blocks) {
-  for (auto& part : parts) part.n_blocks = 1;
-  for (int given = static_cast<int>(parts.size()); given < n_blocks; ++given) {
-    ++std::ranges::max_element(parts, {}, block_bytes)->n_blocks;
-  }
-  int first = 0;
-  for (auto& part : parts) {
-    part.first_block = first;
-    part.least_tiles = part.segment.n_tiles() / part.n_blocks;
-    part.n_longer = part.segment.n_tiles() % part.n_blocks;
-    first += part.n_blocks;
-  }
-}
-
 // The split that leaves the busiest warp the fewest chunks, and then the fewest loads of columns.
 int choose_ways(const SegmentPlan& part) {
   const auto busiest = [&](int ways) {
@@ -44,10 +29,6 @@ int choose_ways(const SegmentPlan& part) {
 
 int largest(std::span<const SegmentPlan> parts, int SegmentPlan::* size) {
   return std::ranges::max(parts, {}, size).*size;
-}
-
-int ring_bytes_after(int offset, int shared_bytes) {
-  return (shared_bytes - offset) / kStageWarps / 16 * 16;
 }
 
 // Shared memory holds each warp's partial sums for `depth` tiles, and then the rings.
@@ -89,20 +70,69 @@ void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, Ma
   for (auto& part : parts) part.round_tiles = depth * kStageWarps / part.ways;
 }
 
-// Shared memory holds the staged rows, and then the rings.
+// Shared memory holds the tables, and then the rings. The rest is for the kernels beside this one.
 void divide_wide_memory(const Gpu& gpu, std::span<const SegmentPlan> parts, int n_rows,
                         MatvecPlan& plan) {
-  const int pitch = staged_pitch(largest(parts, &SegmentPlan::chunk_cols));
-  plan.shared_bytes = gpu.max_shared;
-  plan.rings_offset = MatvecPlan::kTablesOffset + kStages * round_up(n_rows, kRowsAtOnce) * pitch;
+  plan.shared_bytes = gpu.max_shared - 4096;
+  const int stage_bytes =
+      staged_bytes(staged_rows(n_rows), largest(parts, &SegmentPlan::chunk_cols));
+  const int n_stages = std::clamp(plan.shared_bytes * 2 / 5 / stage_bytes, 3, 6);
+  plan.rings_offset = stages_offset(staged_rows(n_rows)) + n_stages * stage_bytes;
   plan.ring_bytes = ring_bytes_after(plan.rings_offset, plan.shared_bytes);
+}
+
+void launch_wide(const Gpu& gpu, const WayScratch& scratch, std::span<SegmentPlan> parts,
+                 MatvecPlan& plan) {
+  divide_wide_memory(gpu, parts, plan.input.n_rows, plan);
+  int most_chunks = 0;
+  for (std::byte* next = scratch.staged.get(); SegmentPlan& part : parts) {
+    part.staged = next;
+    next += part.segment.n_chunks * staged_bytes(staged_rows(plan.input.n_rows), part.chunk_cols);
+    most_chunks = std::max(most_chunks, part.segment.n_chunks);
+  }
+  launch_matvec_stage(gpu, plan, static_cast<int>(parts.size()), most_chunks);
+  launch_wide_matvec(gpu, plan);
+  launch_matvec_finish(gpu, plan);
+}
+
+// What is sent for early, to keep memory busy between kernels.
+void plan_early_loads(const Gpu& gpu, const Matrix& matrix, std::span<SegmentPlan> parts,
+                      MatvecPlan& plan) {
+  const int n_warps = gpu.n_sms * kStageWarps;
+  // The gate's matvec waits longest, through attention and the small matvec after it. When it ends,
+  // the next but one has time enough to fill its rings.
+  const bool gates = plan.epilogue == Epilogue::kGate;
+  const int own_bytes = gates ? gpu.l2_bytes / 5 / n_warps : 0;
+  const int later_bytes = gates ? 0 : gpu.l2_bytes / 6 / n_warps;
+  for (SegmentPlan& part : parts) {
+    part.chunk_ns =
+        static_cast<int>(static_cast<float>(part.chunk_bytes * n_warps) / gpu.bytes_per_ns);
+    part.n_prefetched = own_bytes / part.chunk_bytes;
+  }
+  const Segment& later = matrix.later->segments[0];
+  const int64_t bytes = int64_t{later.n_tiles()} * later.n_chunks * chunk_shape(later.layout).bytes;
+  const int stride = static_cast<int>(bytes / n_warps / 16 * 16);
+  plan.later = {later.chunks, stride, std::min(stride, later_bytes / 16 * 16)};
+}
+
+// Blocks share a band where that ends sooner, though each way's sums then take a trip to memory.
+void place_sums(std::span<SegmentPlan> parts) {
+  for (int first = 0; SegmentPlan& part : parts) {
+    const int n_bands = part.segment.n_bands();
+    const int n_chunks = part.segment.n_chunks;
+    const int shared =
+        ceil_div(n_bands * part.ways, part.n_blocks) * (2 * ceil_div(n_chunks, part.ways) + 1);
+    part.sums_each = n_bands < part.n_blocks && shared < 2 * n_chunks ? part.ways : 1;
+    part.first_sum = first;
+    first += part.segment.n_tiles() * part.sums_each;
+  }
 }
 
 // In one launch: as many as leave each ring two slots.
 int most_rows(const Gpu& gpu, std::span<const SegmentPlan> parts, MatvecPlan plan) {
-  if (plan.input.x.float32) return 8;
-  int n_rows = MatvecPlan::kMaxRows;
-  for (; n_rows > kRowsAtOnce; n_rows -= kRowsAtOnce) {
+  if (plan.input.x.float32) return MatvecPlan::kMaxRows;
+  int n_rows = most_wide_rows(gpu.warpgroups);
+  for (; n_rows > 8; n_rows /= 2) {
     divide_wide_memory(gpu, parts, n_rows, plan);
     if (plan.ring_bytes >= 2 * largest(parts, &SegmentPlan::chunk_bytes)) break;
   }
@@ -112,17 +142,16 @@ int most_rows(const Gpu& gpu, std::span<const SegmentPlan> parts, MatvecPlan pla
 // Gives the plan's segments, with all that does not depend on the rows.
 std::span<SegmentPlan> divide_matrix(const Gpu& gpu, const Matrix& matrix, MatvecPlan& plan) {
   plan.inverse_cols = 1.0F / static_cast<float>(matrix.cols);
-  for (auto& part : plan.segments) part.first_block = gpu.n_sms;
-  const std::span parts(plan.segments, matrix.n_segments);
-  for (int i = 0; i < matrix.n_segments; ++i) {
-    const ChunkShape shape = chunk_shape(matrix.segments[i].layout);
-    parts[i] = {matrix.segments[i], shape.cols, shape.bytes};
-  }
-  share_blocks(parts, gpu.n_sms);
+  const std::span parts = list_parts(matrix, gpu.n_sms, plan.segments);
+  share_blocks(parts, gpu.n_sms, block_bytes);
   for (auto& part : parts) {
+    part.least_tiles = part.segment.n_tiles() / part.n_blocks;
+    part.n_longer = part.segment.n_tiles() % part.n_blocks;
     part.ways = choose_ways(part);
     part.way_bits = std::countr_zero<unsigned>(part.ways);
   }
+  place_sums(parts);
+  plan_early_loads(gpu, matrix, parts, plan);
   return parts;
 }
 
@@ -130,10 +159,12 @@ std::span<SegmentPlan> divide_matrix(const Gpu& gpu, const Matrix& matrix, Matve
 void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const MatvecPlan& whole) {
   MatvecPlan plan = whole;
   plan.way_sums = scratch.sums.get();
-  plan.arrivals = scratch.arrivals.get();
   const std::span parts = divide_matrix(gpu, matrix, plan);
   const MatvecInput& input = whole.input;
   const int at_most = most_rows(gpu, parts, plan);
+  // Where an SM holds two blocks, a second batch finds its weights in L2, and fills the gaps
+  // between the first one's instructions.
+  const int most_narrow = gpu.stage_shared < gpu.max_shared ? 16 : 8;
   for (int first = 0; first < input.n_rows; first += at_most) {
     const int n_rows = std::min(at_most, input.n_rows - first);
     plan.input = {from_row(input.x, first), n_rows, from_row(input.squares, first), input.eps};
@@ -149,21 +180,24 @@ void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const 
       launch.operator()<float, 8>();
     } else if (n_rows == 1) {
       launch.operator()<Bfloat16, 1>();
-    } else if (n_rows <= 8) {
+    } else if (n_rows <= most_narrow) {
       launch.operator()<Bfloat16, 8>();
     } else {
-      divide_wide_memory(gpu, parts, n_rows, plan);
-      launch_wide_matvec(gpu, plan);
+      launch_wide(gpu, scratch, parts, plan);
     }
   }
 }
 
 }  // namespace
 
-WayScratch::WayScratch(const Gpu& gpu)
-    : sums(device_array<float4>(int64_t{gpu.n_sms} * kStageWarps * kStageThreads *
-                                (MatvecPlan::kMaxRows / 8))),
-      arrivals(gpu.zeros<unsigned>(gpu.n_sms)) {}
+// Chunks of 32 columns are staged least densely. Segments whose ways come apart have fewer bands
+// than blocks.
+WayScratch::WayScratch(const Gpu& gpu, int most_rows, int most_cols)
+    : staged(device_array<std::byte>(Matrix::kMaxSegments * padded_stride(most_cols) / 32 *
+                                     staged_bytes(MatvecPlan::kMaxRows, 32))),
+      sums(device_array<float4>((int64_t{gpu.n_sms} * kBandTiles * kStageWarps +
+                                 most_rows / kTileRows + Matrix::kMaxSegments) *
+                                (MatvecPlan::kMaxRows / 8 * 32))) {}
 
 void matvec_store(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix,
                   const MatvecInput& input, const float* bias, const Floats& out) {

@@ -1,4 +1,4 @@
-// The matvec for up to eight rows; see matvec_plan.h.
+// The matvec for batches of up to eight rows, side by side on the grid; see matvec_plan.h.
 //
 // A block takes a run of tiles, in rounds of a few. Its warps form teams, which take turns at
 // tiles, and each warp of a team is one way. It streams its own chunks through its own ring, which
@@ -9,6 +9,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matvec_partials.cuh"
 #include "kernels/cuda/matvec_plan.h"
+#include "kernels/cuda/pacer.cuh"
 #include "kernels/cuda/ring.cuh"
 
 namespace llamarada::cuda {
@@ -19,7 +20,7 @@ struct Share {
   int warp = warp_index(), way, team, n_teams;
 
   __device__ explicit Share(const SegmentPlan& plan) {
-    const int block = static_cast<int>(blockIdx.x) - plan.first_block;
+    const int block = static_cast<int>(blockIdx.y) - plan.first_block;
     first_tile = block * plan.least_tiles + min(block, plan.n_longer);
     end_tile = first_tile + plan.least_tiles + (block < plan.n_longer ? 1 : 0);
     way = warp & (plan.ways - 1);
@@ -68,19 +69,6 @@ class Lookahead {
   unsigned next_;  // within the segment
 };
 
-// Up to kRows rows of the step, from a column on.
-template <class Value, int kRows>
-struct StepRows {
-  const MatvecInput& input;
-  int first_col;
-
-  // Spare columns of B repeat the last row.
-  __device__ const Value* operator()(int row) const {
-    const unsigned start = kRows == 1 ? 0 : min(row, input.n_rows - 1) * input.x.stride;
-    return reinterpret_cast<const Value*>(input.x.data) + (start + first_col);
-  }
-};
-
 // The rows of a column stay in registers while its chunks pass by.
 template <class Chunk, class Value, int kRows>
 __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan& part,
@@ -91,12 +79,12 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
   const int n_chunks = part.segment.n_chunks;
   const bool has_rows = lane_in_quad() < partials.n_lanes;
   const auto rows_at = [&](int chunk) {
-    return StepRows<Value, kRows>{plan.input, chunk * Chunk::kCols};
+    return StepRows<Value, kRows>{plan.input, batch_row<kRows>(), chunk * Chunk::kCols};
   };
 
   Arriving<Chunk, Value, kRows> ahead;
   if constexpr (kLoadsAhead) ahead.load(rows_at(share.way));
-  share_norms<1>(plan, share.warp);  // while those arrive
+  share_norms<1>(plan, batch_row<kRows>() + share.warp);  // while those arrive
 #pragma unroll 1
   for (int chunk = share.way; chunk < n_chunks && share.team < n_tiles; chunk += part.ways) {
     if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk));
@@ -104,7 +92,7 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
     if constexpr (std::is_same_v<decltype(x), decltype(ahead)>) {
       x = ahead;
     } else {
-      x = ahead.columns(shared_memory() + MatvecPlan::kTablesOffset + share.warp * 8 * kLinePitch);
+      x = ahead.columns();
     }
     x.prepare();
     if (kLoadsAhead && chunk + part.ways < n_chunks) ahead.load(rows_at(chunk + part.ways));
@@ -113,26 +101,42 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
     for (int tile = share.team; tile < n_tiles; tile += share.n_teams) {
       const typename Chunk::Lane lane(ring.front<Chunk>());
       auto& partial = partials.at(share.way, tile, quad_index(), lane_in_quad());
-      typename Partials<kRows>::Sums total;
-      if (has_rows && chunk != share.way) total = partial;
       float4 sums[1] = {};
-      x.multiply(sums, lane);
-      ring.pop_and_push(lookahead.next<Chunk>(), lookahead.has_next());
+      if (has_rows && chunk != share.way) sums[0] = partial.fragment();
+      x.multiply(sums[0], lane);
       if constexpr (Chunk::kHasEscapes) {
         add_escapes(sums, lane, part.segment.overflow, rows_at(chunk));
       }
-      total.add(sums[0]);
-      if (has_rows) partial = total;
+      if (has_rows) partial.set(sums[0]);
+      ring.pop_and_push(lookahead.next<Chunk>(), lookahead.has_next());
       lookahead.advance();
     }
   }
+}
+
+// Fills the ring, and then L2, for as long as the kernel before runs.
+__device__ inline void load_until_ready(const MatvecPlan& plan, const SegmentPlan& part,
+                                        const Share& share, Ring& ring, Lookahead& lookahead) {
+  Pacer pacer(shared_memory() + MatvecPlan::kPacerOffset, share.warp);
+#pragma unroll 1
+  for (int slot = 0; slot < ring.n_slots() && lookahead.has_next(); ++slot, lookahead.advance()) {
+    if (slot > 0) pacer.pause(part.chunk_ns);
+    ring.push(lookahead.next(part.chunk_bytes), part.chunk_bytes);
+  }
+  Lookahead further = lookahead;
+#pragma unroll 1
+  for (int i = 0; i < part.n_prefetched && further.has_next() && pacer.pause(part.chunk_ns); ++i) {
+    if (lane_index() == 0) prefetch_to_l2(further.next(part.chunk_bytes), part.chunk_bytes);
+    further.advance();
+  }
+  pacer.wait();
 }
 
 template <class Value, int kRows>
 __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
     matvec(const __grid_constant__ MatvecPlan plan) {
   release_next_kernel();
-  const SegmentPlan& part = plan.segment_of(static_cast<int>(blockIdx.x));
+  const SegmentPlan& part = part_of(plan.segments, static_cast<int>(blockIdx.y));
   const Share share(part);
 
   std::byte* shared = shared_memory();
@@ -140,17 +144,12 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
             shared + plan.rings_offset + share.warp * plan.ring_bytes, plan.ring_bytes,
             part.chunk_bytes, evict_first_policy());
   ring.init();
-  Lookahead lookahead(part, share);
-#pragma unroll 1
-  for (int slot = 0; slot < ring.n_slots() && lookahead.has_next(); ++slot, lookahead.advance()) {
-    ring.push(lookahead.next(part.chunk_bytes), part.chunk_bytes);
-  }
-
   const Partials<kRows> partials(part, plan.input.n_rows,
                                  partials_offset(kRows, sizeof(Value) == 4));
   const auto tiles_from = [&](int tile) { return min(part.round_tiles, share.end_tile - tile); };
   Finisher<kRows> finisher(plan, part, share.first_tile, tiles_from(share.first_tile));
-  wait_for_previous_kernel();
+  Lookahead lookahead(part, share);
+  load_until_ready(plan, part, share, ring, lookahead);
   finisher.start();
 
   for (int tile = share.first_tile; tile < share.end_tile; tile += part.round_tiles) {
@@ -162,6 +161,11 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
         multiply_round<Chunk, Value, kRows>(plan, part, share, n_tiles, partials, ring, lookahead);
       }
     });
+    if (plan.later.bytes_each > 0 && tile + n_tiles == share.end_tile && lane_index() == 0) {
+      const int64_t warp = blockIdx.y * kStageWarps + share.warp;
+      prefetch_to_l2(plan.later.start + warp * plan.later.stride, plan.later.bytes_each);
+    }
+    wait_for_async_copies();  // a team without tiles has sent for rows too
     __syncthreads();
     finisher.finish_round(partials, tile, n_tiles);
     __syncthreads();
@@ -170,7 +174,9 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
 
 template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan) {
-  launch<matvec<Value, kRows>>(gpu, {dim3(gpu.n_sms), kStageThreads, plan.shared_bytes}, plan);
+  launch<matvec<Value, kRows>>(
+      gpu, {dim3(ceil_div(plan.input.n_rows, 8), gpu.n_sms), kStageThreads, plan.shared_bytes},
+      plan);
 }
 
 }  // namespace llamarada::cuda

@@ -27,12 +27,13 @@ struct Residual {
   Floats squares;               // [n_rows, dim / kTileRows]: sums of values^2
 };
 
-// With more than eight rows, the blocks that share some tiles leave their sums here.
+// With many rows, they wait here for the products, and those for their epilogue.
 struct WayScratch {
-  explicit WayScratch(const Gpu& gpu);
+  // For matrices of up to `most_rows` rows and `most_cols` columns.
+  WayScratch(const Gpu& gpu, int most_rows, int most_cols);
 
-  DeviceArray<float4> sums;        // C fragments: [block, way, warp, batch of eight rows, lane]
-  DeviceArray<unsigned> arrivals;  // [block]
+  DeviceArray<std::byte> staged;
+  DeviceArray<float4> sums;  // C fragments: [segment, tile, way, batch of eight rows, lane]
 };
 
 // out = matrix * x + bias; `bias` may be null.

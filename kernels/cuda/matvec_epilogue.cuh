@@ -12,18 +12,18 @@ __device__ inline float* shared_norms() {
   return reinterpret_cast<float*>(shared_memory() + MatvecPlan::kNormsOffset);
 }
 
-// Puts the rows' 1 / rms in shared memory, if they have yet to be divided by it. Each warp takes
-// kEach rows.
+// Puts the rows' 1 / rms in shared memory, if they have yet to be divided by it. A warp takes kEach
+// rows, from `first_row` on.
 template <int kEach>
-__device__ inline void share_norms(const MatvecPlan& plan, int warp) {
+__device__ inline void share_norms(const MatvecPlan& plan, int first_row) {
   const MatvecInput& input = plan.input;
-  if (input.squares.data == nullptr || warp >= input.n_rows) return;
+  if (input.squares.data == nullptr || first_row >= input.n_rows) return;
   float sums[kEach] = {};
 #pragma unroll 1
   for (int first = 0; first < input.squares.stride; first += kColumnPadding) {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      const float* row = input.squares.row(min(warp + i * kStageWarps, input.n_rows - 1));
+      const float* row = input.squares.row(min(first_row + i, input.n_rows - 1));
       const float4 a = reinterpret_cast<const float4*>(row + first)[lane_index()];
       const float4 b = reinterpret_cast<const float4*>(row + first)[lane_index() + 32];
       sums[i] += ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
@@ -32,7 +32,7 @@ __device__ inline void share_norms(const MatvecPlan& plan, int warp) {
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const float mean_square = fmaf(lanes_sum(sums[i]), plan.inverse_cols, input.eps);
-    if (lane_index() == 0) shared_norms()[warp + i * kStageWarps] = rsqrtf(mean_square);
+    if (lane_index() == 0) shared_norms()[first_row + i] = rsqrtf(mean_square);
   }
 }
 

@@ -5,6 +5,12 @@
 
 namespace llamarada::cuda {
 
+// The first of this block's rows.
+template <int kRows>
+__device__ inline int batch_row() {
+  return kRows == 1 ? 0 : 8 * static_cast<int>(blockIdx.x);
+}
+
 // A lane's part of a C fragment: for each of its step's rows, the tile's rows g and g + 8.
 template <int kCount>
 struct alignas(8 * kCount) LaneSums {
@@ -13,9 +19,13 @@ struct alignas(8 * kCount) LaneSums {
   __device__ void add(int row, const float2& pair) {
     of_row[row] = {__fadd_rn(of_row[row].x, pair.x), __fadd_rn(of_row[row].y, pair.y)};
   }
-  __device__ void add(const float4& fragment) {
-    add(0, {fragment.x, fragment.z});
-    if constexpr (kCount == 2) add(1, {fragment.y, fragment.w});
+  __device__ void set(const float4& c) {
+    of_row[0] = {c.x, c.z};
+    if constexpr (kCount == 2) of_row[1] = {c.y, c.w};
+  }
+  __device__ float4 fragment() const {
+    const float2 second = kCount == 2 ? of_row[kCount - 1] : float2{};
+    return {of_row[0].x, second.x, of_row[0].y, second.y};
   }
 };
 
@@ -90,7 +100,7 @@ class Finisher {
   __device__ Output output_at(int turn, int round_tile, int n_tiles) const {
     const unsigned lane = fresh_lane_index();
     const int tile = round_tile + (kRows == 1 ? 4 * turn + lane % 4 : turn);
-    const int row = kRows == 1 ? 0 : lane % 4 * 2;
+    const int row = kRows == 1 ? 0 : batch_row<kRows>() + lane % 4 * 2;
     const bool in_round = tile < round_tile + n_tiles;
     return {tile, static_cast<int>(lane / 4), row, in_round ? plan_.input.n_rows - row : 0};
   }
@@ -124,7 +134,7 @@ class Finisher {
     for (int way = 0; way < kStageWarps; ++way) {
       Sums part;
       if (way < part_.ways)
-        part = partials.at(way, output.tile - round_tile, output.quad, output.row / 2);
+        part = partials.at(way, output.tile - round_tile, output.quad, output.row % 8 / 2);
 #pragma unroll
       for (int i = 0; i < kRowsEach; ++i) sums.add(i, part.of_row[i]);
     }

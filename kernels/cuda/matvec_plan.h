@@ -2,41 +2,49 @@
 //
 // Each block works within one segment. A tile's chunks take turns among `ways` sums, which are then
 // added in order. The order of every sum thus follows from `ways`, and that from the matrix's shape
-// alone, whichever kernel takes the rows: matvec.cuh up to eight, or matvec_wide.cu.
+// alone, whichever kernel takes the rows: matvec.cuh for a few, or matvec_wide.cu.
 #pragma once
 
 #include "kernels/cuda/matvec.h"
+#include "kernels/cuda/parts.h"
 
 namespace llamarada::cuda {
 
-struct SegmentPlan {
-  Segment segment;
-  int chunk_cols = 0, chunk_bytes = 0;
-  int first_block = 0, n_blocks = 0;
+struct SegmentPlan : Part {
   int ways = 0, way_bits = 0;  // 1, 2, 4 or 8; its logarithm
+  int chunk_ns = 0;            // that memory takes to give every warp a chunk
 
-  // Up to eight rows.
+  // A few rows.
   int least_tiles = 0, n_longer = 0;  // of a block; the first blocks have one more
   int round_tiles = 0;                // a multiple of the number of teams
+  int n_prefetched = 0;               // chunks of a warp, beyond its ring, that may wait in L2
+
+  // Many rows. A tile leaves one sum in WayScratch, or one for each way if blocks share its band.
+  int sums_each = 1, first_sum = 0;
+  std::byte* staged = nullptr;  // the rows: staged_bytes for each column of chunks
 };
 
-enum class Epilogue : uint8_t { kStore, kGate, kAdd };
-
 struct MatvecPlan {
-  // Shared memory starts with a ring's barriers for each warp, a float for each row, and any
-  // tables.
-  static constexpr int kMaxRows = 64, kNormsOffset = 512, kTablesOffset = 768;
+  // Shared memory starts with a ring's barriers for each warp, a float for each row, the
+  // pacer's barrier, and any tables.
+  static constexpr int kMaxRows = 64, kNormsOffset = 512, kPacerOffset = 768;
+  static constexpr int kTablesOffset = 1024;
   static constexpr int kFetchedBytes = 32 * 24;  // for each warp that finishes a tile
 
   SegmentPlan segments[Matrix::kMaxSegments];
   float inverse_cols = 0;
   MatvecInput input;
-  // With up to eight rows, the partial sums follow, and the epilogue's inputs if it has a vector.
+  // With a few rows, the partial sums follow, and the epilogue's inputs if it has a vector.
   // Last comes each warp's ring.
   int fetched_offset = 0, rings_offset = 0, ring_bytes = 0;
   int shared_bytes = 0;
-  float4* way_sums = nullptr;  // these two as in WayScratch
-  unsigned* arrivals = nullptr;
+  // Weights that each warp sends for when it has done, as memory would idle until the next kernel
+  // has its input.
+  struct {
+    const std::byte* start = nullptr;
+    int stride = 0, bytes_each = 0;
+  } later;
+  float4* way_sums = nullptr;  // as in WayScratch
 
   Epilogue epilogue{};
   const float* vector = nullptr;  // kStore: the bias, if any. kAdd: the norm's weights
@@ -45,14 +53,14 @@ struct MatvecPlan {
   Floats squares;                 // kAdd
   Activation activation{};        // kGate
 
-  LLAMARADA_SHARED const SegmentPlan& segment_of(int block) const {
-    return segments[(block >= segments[1].first_block ? 1 : 0) +
-                    (block >= segments[2].first_block ? 1 : 0)];
+  LLAMARADA_SHARED float4* way_sums_of(const SegmentPlan& part, int tile, int way) const {
+    return way_sums +
+           (part.first_sum + tile * part.sums_each + way) * ceil_div(input.n_rows, 8) * 32;
   }
 };
 
 // With several rows of bfloat16, each warp has a table of eight lines; see RowLines.
-constexpr int kLinePitch = 160;  // bytes; it spreads four rows' fragments over the banks
+constexpr int kLinePitch = 144;  // bytes; it spreads a column of the lines over the banks
 constexpr bool loads_lines(int at_once, bool float32) { return at_once > 1 && !float32; }
 constexpr int partials_offset(int at_once, bool float32) {
   return MatvecPlan::kTablesOffset +
@@ -60,18 +68,30 @@ constexpr int partials_offset(int at_once, bool float32) {
 }
 
 // How many lanes of a quad have rows in a C fragment.
-constexpr int lanes_with_rows(int n_rows) { return ceil_div(n_rows, 2); }
+constexpr int lanes_with_rows(int n_rows) { return n_rows < 8 ? ceil_div(n_rows, 2) : 4; }
 
-// Takes up to kRows rows: 1 or 8. Each instance is compiled in a file of its own.
+// Takes one row, or batches of eight. Each instance is compiled in a file of its own.
 template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan);
 
-// The wide kernel's tables are kStages copies of the rows, each of one column of chunks. After a
-// row's values come 128 bytes of its groups' sums, and 32 that spread the rows over the banks.
-constexpr int kStages = 3, kRowsAtOnce = 16;
-constexpr int staged_pitch(int chunk_cols) { return 2 * chunk_cols + 128 + 32; }
+// The wide kernel's tables are a band's totals, and a ring of staged rows; see StagedRows.
+constexpr int staged_rows(int n_rows) { return n_rows <= 16 ? 16 : n_rows <= 32 ? 32 : 64; }
+constexpr int stages_offset(int n_staged) {
+  return MatvecPlan::kTablesOffset + n_staged * kBandTiles * kTileRows * 4;
+}
+// Only scaled chunks have 256 columns.
+constexpr int staged_bytes(int n_staged, int chunk_cols) {
+  return n_staged * kLineBytes * (ceil_div(chunk_cols, kPanelCols) + chunk_cols / 256);
+}
 
-// Takes up to kMaxRows rows of bfloat16.
+// Without wgmma, B takes registers too.
+constexpr int most_wide_rows(bool warpgroups) {
+  return MatvecPlan::kMaxRows / (warpgroups ? 1 : 2);
+}
+
+// These three take up to that many rows of bfloat16, one after the other.
+void launch_matvec_stage(const Gpu& gpu, const MatvecPlan& plan, int n_segments, int most_chunks);
 void launch_wide_matvec(const Gpu& gpu, const MatvecPlan& plan);
+void launch_matvec_finish(const Gpu& gpu, const MatvecPlan& plan);
 
 }  // namespace llamarada::cuda

@@ -15,7 +15,7 @@ __device__ const std::byte* stored_row(const PackJob& job, int tile, int half) {
 }
 
 // A warp for each chunk.
-__global__ void __launch_bounds__(kWarps * 32) pack_chunks(const __grid_constant__ PackJob job) {
+__global__ void __launch_bounds__(kWarps * 32, 4) pack_chunks(const __grid_constant__ PackJob job) {
   const int n_chunks = job.segment.n_chunks;
   const int index = blockIdx.x * kWarps + warp_index();
   const int tile = index / n_chunks;

@@ -6,11 +6,13 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/portable.h"
+
 namespace llamarada::cuda {
 
 // The block's dynamic shared memory.
 __device__ inline std::byte* shared_memory() {
-  extern __shared__ __align__(128) std::byte dynamic_shared[];
+  extern __shared__ __align__(1024) std::byte dynamic_shared[];
   return dynamic_shared;
 }
 
@@ -63,6 +65,55 @@ __device__ inline unsigned ordered_increment(unsigned* counter, unsigned most) {
   return before;
 }
 
+// Stores under a condition. The compiler would branch around each, and work out its value there,
+// one after another.
+__device__ inline void store_if(bool wanted, float* to, float value) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(wanted ? 1 : 0),
+      "l"(to), "f"(value));
+}
+
+__device__ inline void store_if(bool wanted, Bfloat16* to, float value) {
+  asm volatile(
+      "{.reg .pred p; .reg .b16 h; setp.ne.b32 p, %0, 0; cvt.rn.bf16.f32 h, %2;\n"
+      "@p st.global.b16 [%1], h;}" ::"r"(wanted ? 1 : 0),
+      "l"(to), "f"(value));
+}
+
+__device__ inline void add_if(bool wanted, float* to, float value) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.global.add.f32 [%1], %2;}" ::"r"(wanted ? 1 : 0),
+      "l"(to), "f"(value));
+}
+
+// A barrier of the block, other than 0, that waits for `n_threads`: those that wait, and those that
+// only signal.
+__device__ inline void wait_for_signal(int barrier, int n_threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(n_threads) : "memory");
+}
+
+__device__ inline void signal(int barrier, int n_threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(n_threads) : "memory");
+}
+
+// It wraps round.
+__device__ inline uint32_t now_ns() {
+  uint32_t ns;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(ns));
+  return ns;
+}
+
+// On sm_90a, a warpgroup takes registers that another has given up. These are for each thread.
+template <int kCount>
+__device__ inline void raise_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ inline void lower_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 // ---- Copies from global to shared memory, which end on a barrier. Addresses are shared ones.
 
 __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
@@ -83,6 +134,31 @@ __device__ inline bool barrier_has_passed(uint32_t barrier, int parity) {
       : "r"(barrier), "r"(parity)
       : "memory");
   return passed != 0;
+}
+
+// From sm_90: sleeps until the barrier's first phase ends, for about `ns` at most.
+__device__ inline bool barrier_passes_within([[maybe_unused]] uint32_t barrier,
+                                             [[maybe_unused]] int ns) {
+  uint32_t passed = 1;
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "{.reg .pred p;\n"
+      "mbarrier.try_wait.parity.shared.b64 p, [%1], 0, %2;\n"
+      "selp.b32 %0, 1, 0, p;}"
+      : "=r"(passed)
+      : "r"(barrier), "r"(ns)
+      : "memory");
+#endif
+  return passed != 0;
+}
+
+__device__ inline void barrier_wait(uint32_t barrier, int parity) {
+  while (!barrier_has_passed(barrier, parity)) {
+  }
+}
+
+__device__ inline void barrier_arrive(uint32_t barrier) {
+  asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // Orders this thread's ordinary writes to shared memory before later bulk copies.
@@ -120,6 +196,17 @@ __device__ inline void bulk_copy(uint32_t to, const void* from, int bytes, uint3
       : "memory");
 }
 
+// From sm_90: a box of a tensor map, from a column and a row on. That is one arrival too.
+__device__ inline void tensor_copy(uint32_t to, const void* map, int col, int row, int bytes,
+                                   uint32_t barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%5], %4;\n"
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3}], [%5];" ::"r"(to),
+      "l"(map), "r"(col), "r"(row), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 __device__ inline void async_copy_16(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
@@ -130,24 +217,15 @@ __device__ inline void async_copy(float& shared, const float& global) {
                : "memory");
 }
 
-// These three are about the copies of this thread.
+// These two are about the copies of this thread.
 __device__ inline void wait_for_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
-__device__ inline void end_group_of_copies() {
-  asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-// For all but the latest kLeft.
-template <int kLeft>
-__device__ inline void wait_for_groups_of_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kLeft) : "memory");
-}
 
 __device__ inline void arrive_after_async_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-// Each nibble of the selector's low half picks one of the eight bytes, and must be below 8.
+// Each nibble of the selector's low half picks one of the eight bytes. With 8 added, it
+// gives that byte's top bit eight times.
 __device__ inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t bytes;
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
@@ -183,6 +261,17 @@ __device__ inline float fast_exp2(float x) {
 }
 
 // ---- Tensor cores: c [16, 8] += a [16, 16] * b [16, 8]. See fragment.cuh for who holds what.
+
+// Four [8, 8] matrices of 16-bit values. Lane 8i + r names row r of matrix i, and lane 4g + t gets
+// pair t of each one's row g.
+__device__ inline uint4 load_matrices(uint32_t row) {
+  uint4 pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+               : "r"(row)
+               : "memory");
+  return pairs;
+}
 
 __device__ inline void mma_bf16(float4& c, const uint4& a, const uint2& b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"

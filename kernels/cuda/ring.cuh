@@ -39,8 +39,7 @@ class Ring {
   // Waits for the oldest piece.
   template <class Piece>
   __device__ Piece& front() const {
-    while (!barrier_has_passed(barriers_ + 8 * head_, parity_)) {
-    }
+    barrier_wait(barriers_ + 8 * head_, parity_);
     return *reinterpret_cast<Piece*>(slots_ + head_ * static_cast<int>(sizeof(Piece)));
   }
 
@@ -52,6 +51,8 @@ class Ring {
   }
 
   // For a ring that is kept full: the next piece, if there is one, takes the slot of the oldest.
+  // A copy can overtake a load that is still queued, so all that was read must have been used, as
+  // by a store or a barrier.
   template <class Piece>
   __device__ void pop_and_push(const Piece* from, bool wanted) {
     __syncwarp();

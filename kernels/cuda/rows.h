@@ -14,6 +14,9 @@ constexpr int kColumnPadding = 256;
 
 constexpr int padded_stride(int cols) { return round_up(cols, kColumnPadding); }
 
+// In shared memory, rows of bfloat16 are cut into lines; see warpgroup.cuh.
+constexpr int kPanelCols = 64, kLineBytes = 2 * kPanelCols;
+
 struct Floats {
   float* data = nullptr;
   int stride = 0;

@@ -1,6 +1,6 @@
 #include "kernels/cuda/runtime.h"
 
-#include "kernels/cuda/bandwidth.h"
+#include "kernels/cuda/features.h"
 #include "src/base/error.h"
 
 namespace llamarada::cuda {
@@ -59,7 +59,12 @@ Gpu current_gpu(cudaStream_t stream) {
   return {.stream = stream,
           .n_sms = attribute(cudaDevAttrMultiProcessorCount),
           .max_shared = most,
-          .stage_shared = half >= kLeastForTwo ? half : most};
+          .stage_shared = half >= kLeastForTwo ? half : most,
+          .l2_bytes = attribute(cudaDevAttrL2CacheSize),
+          // In kHz, with two transfers a clock, and in bits.
+          .bytes_per_ns = 2e-6F / 8 * attribute(cudaDevAttrMemoryClockRate) *
+                          attribute(cudaDevAttrGlobalMemoryBusWidth),
+          .warpgroups = has_warpgroups()};
 }
 
 std::string current_gpu_name() {

@@ -54,7 +54,10 @@ struct Gpu {
   int n_sms = 0;
   // Shared memory of a block, in bytes: the most, and what a stage of a decode step takes.
   int max_shared = 0, stage_shared = 0;
-  bool pdl = true;  // programmatic dependent launch, where the device and the build have it
+  int l2_bytes = 0;
+  float bytes_per_ns = 0;   // that its memory can deliver at most
+  bool warpgroups = false;  // the device and the build have wgmma
+  bool pdl = true;          // programmatic dependent launch, where the device and the build have it
 
   // Both are queued on the stream. Host memory that is not pinned is free again on return.
   void copy(void* to, const void* from, int64_t bytes) const;

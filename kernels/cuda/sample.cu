@@ -4,6 +4,8 @@
 // 2. count_bins: a histogram between them, of tokens with top-k and else of mass.
 // 3. pick: tokens in the bins above the cut are surely kept, and compete at once. Those that the
 //    histogram cannot settle are listed, and the last block to end finds the exact threshold.
+#include <algorithm>
+
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/cuda/sample.h"
@@ -47,12 +49,13 @@ __device__ void raise_to(T* maximum, T value) {
   if (threadIdx.x == 0 && value != 0) atomicMax(maximum, value);
 }
 
-// One thread's tokens of a row, after bias and penalties.
+// One thread's tokens of a row, after bias and penalties, in each of its block's slices in turn.
 struct Pass {
   Row row;
   SlotSampling slot;
   RowState& state;
   float logits[kTokensEach];
+  Token first = static_cast<Token>(blockIdx.x * kBlockTokens + threadIdx.x);
   bool all_finite = true;
 
   __device__ explicit Pass(const Sampler& sampler)
@@ -61,9 +64,7 @@ struct Pass {
         state(*reinterpret_cast<RowState*>(sampler.scratch +
                                            blockIdx.y * row_state_bytes(sampler.n_ids))) {}
 
-  __device__ static Token token(int i) {
-    return static_cast<Token>(blockIdx.x * kBlockTokens + i * kBinThreads + threadIdx.x);
-  }
+  __device__ Token token(int i) const { return first + i * kBinThreads; }
 
   __device__ float noise(Token token) const {
     return gumbel_score(0, noise_key(slot.sampling, row.position), token);
@@ -86,6 +87,14 @@ struct Pass {
         logits[i] = penalise(slot.sampling, logits[i], sampler.uses[at] + guessed * kInReply);
       }
     }
+  }
+
+  // False if this thread has no more tokens.
+  __device__ bool load_next(const Sampler& sampler) {
+    first += static_cast<Token>(gridDim.x * kBlockTokens);
+    if (first >= sampler.n_tokens) return false;
+    load(sampler);
+    return true;
   }
 };
 
@@ -124,24 +133,28 @@ struct Filter {
   }
 };
 
-__global__ void __launch_bounds__(kBinThreads) find_range(const __grid_constant__ Sampler sampler) {
+__global__ void __launch_bounds__(kBinThreads, 2)
+    find_range(const __grid_constant__ Sampler sampler) {
   release_next_kernel();
   Pass pass(sampler);
   wait_for_previous_kernel();
   pass.load(sampler);
   uint32_t largest = 0;
   uint32_t smallest = ~0U;
+  do {
 #pragma unroll
-  for (const float logit : pass.logits) {
-    largest = max(largest, key_of(logit));
-    smallest = min(smallest, key_of(logit));
-  }
+    for (const float logit : pass.logits) {
+      largest = max(largest, key_of(logit));
+      smallest = min(smallest, key_of(logit));
+    }
+  } while (pass.load_next(sampler));
   raise_to(&pass.state.totals.largest_key, largest);
   raise_to(&pass.state.totals.smallest_key_inverted, ~smallest);
   if (!pass.all_finite) atomicOr(&pass.state.totals.non_finite, 1);
 }
 
-__global__ void __launch_bounds__(kBinThreads) count_bins(const __grid_constant__ Sampler sampler) {
+__global__ void __launch_bounds__(kBinThreads, 2)
+    count_bins(const __grid_constant__ Sampler sampler) {
   __shared__ Histogram histogram;
   release_next_kernel();
   Pass pass(sampler);
@@ -150,11 +163,13 @@ __global__ void __launch_bounds__(kBinThreads) count_bins(const __grid_constant_
   pass.load(sampler);
   const Filter filter(sampler, pass);
   if (!filter.top_k && !filter.top_p) return;
+  do {
 #pragma unroll
-  for (int i = 0; i < kTokensEach; ++i) {
-    if (Pass::token(i) >= sampler.n_tokens) break;
-    histogram.add(filter.bin_of(pass.logits[i]), filter.top_k ? 1 : filter.mass(pass.logits[i]));
-  }
+    for (int i = 0; i < kTokensEach; ++i) {
+      if (pass.token(i) >= sampler.n_tokens) break;
+      histogram.add(filter.bin_of(pass.logits[i]), filter.top_k ? 1 : filter.mass(pass.logits[i]));
+    }
+  } while (pass.load_next(sampler));
   __syncthreads();
   for (int bin = threadIdx.x; bin < kBins; bin += kBinThreads) {
     if (histogram[bin] != 0) atomicAdd(&pass.state.bins[bin], histogram[bin]);
@@ -205,8 +220,11 @@ __global__ void __launch_bounds__(kBinThreads, 1) pick(const __grid_constant__ S
   Pass pass(sampler);
   RowState& state = pass.state;
   float noise[kTokensEach];
+  const auto draw_noise = [&] {
 #pragma unroll
-  for (int i = 0; i < kTokensEach; ++i) noise[i] = computed_now(pass.noise(Pass::token(i)));
+    for (int i = 0; i < kTokensEach; ++i) noise[i] = computed_now(pass.noise(pass.token(i)));
+  };
+  draw_noise();
   wait_for_previous_kernel();
   pass.load(sampler);
   const Filter filter(sampler, pass);
@@ -221,18 +239,21 @@ __global__ void __launch_bounds__(kBinThreads, 1) pick(const __grid_constant__ S
   const int first_listed_bin = filter.top_k ? 0 : crossing.bin;
   Entry best_kept = 0;
   Entry best_listed = 0;
+  for (;; draw_noise()) {
 #pragma unroll
-  for (int i = 0; i < kTokensEach; ++i) {
-    const int bin = filter.bin_of(pass.logits[i]);
-    if (Pass::token(i) >= sampler.n_tokens || bin > crossing.bin) continue;
-    const Entry entry = filter.entry(pass.logits[i], Pass::token(i), noise[i]);
-    if (bin < first_listed_bin) {
-      best_kept = max(best_kept, entry);
-    } else {
-      best_listed = max(best_listed, entry);
-      reinterpret_cast<Candidate*>(&state + 1)[atomicAdd(&state.totals.n_listed, 1)] = {
-          pass.logits[i], Pass::token(i)};
+    for (int i = 0; i < kTokensEach; ++i) {
+      const int bin = filter.bin_of(pass.logits[i]);
+      if (pass.token(i) >= sampler.n_tokens || bin > crossing.bin) continue;
+      const Entry entry = filter.entry(pass.logits[i], pass.token(i), noise[i]);
+      if (bin < first_listed_bin) {
+        best_kept = max(best_kept, entry);
+      } else {
+        best_listed = max(best_listed, entry);
+        reinterpret_cast<Candidate*>(&state + 1)[atomicAdd(&state.totals.n_listed, 1)] = {
+            pass.logits[i], pass.token(i)};
+      }
     }
+    if (!pass.load_next(sampler)) break;
   }
   raise_to(&state.totals.best_kept, best_kept);
   raise_to(&state.totals.best_listed, best_listed);
@@ -257,10 +278,15 @@ int64_t sampler_scratch_bytes(int n_ids) { return row_state_bytes(n_ids); }
 
 void sample(const Gpu& gpu, const Sampler& sampler) {
   const int n_rows = sampler.sequences.count * sampler.rows_each();
-  const Grid grid{dim3(ceil_div(sampler.n_tokens, kBlockTokens), n_rows), kBinThreads};
-  launch<find_range>(gpu, grid, sampler);
-  launch<count_bins>(gpu, grid, sampler);
-  launch<pick>(gpu, grid, sampler);
+  // No more blocks than run at once: each has reductions to make, however few its tokens.
+  const auto grid = [&](int blocks_on_sm) {
+    const int most = std::max(blocks_on_sm * gpu.n_sms / n_rows, 1);
+    return Grid{dim3(std::min(ceil_div(sampler.n_tokens, kBlockTokens), most), n_rows),
+                kBinThreads};
+  };
+  launch<find_range>(gpu, grid(2), sampler);
+  launch<count_bins>(gpu, grid(2), sampler);
+  launch<pick>(gpu, grid(1), sampler);
 }
 
 }  // namespace llamarada::cuda

@@ -1,6 +1,7 @@
 #include "models/cuda/ops.h"
 
 #include "kernels/cuda/gate.h"
+#include "kernels/cuda/gemm_fused.h"
 
 namespace llamarada::cuda {
 
@@ -41,6 +42,10 @@ void Ops::gate(const Matrix* gate_up) {
   if (finished_) return;
   if (uses_matvec() && gate_up->n_segments == 1) {
     return matvec_gate(gpu_, space_.ways, *gate_up, normed(), config_.activation, space_.hidden);
+  }
+  if (gate_up->n_segments == 1 && can_fuse_gemm(gpu_, *gate_up, space_.normed)) {
+    return fused_gemm(gpu_, *gate_up, space_.normed, step_.n_rows,
+                      {Epilogue::kGate, space_.hidden, nullptr, config_.activation});
   }
   Activations products = space_.gate_up;
   if (uses_matvec()) {

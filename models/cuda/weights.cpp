@@ -70,6 +70,7 @@ void place(const Upload& upload, DeviceArray<std::byte>& memory) {
 
 const Matrix* WeightStore::add(const StoredMatrix& stored, MatrixRole role) {
   Matrix& matrix = matrices_.emplace_back();
+  if (role != MatrixRole::kLookup) multiplied_.push_back(&matrix);
   matrix.cols = static_cast<int>(stored.front().stored.cols);
   for (const MatrixPart& part : stored) {
     float32_ &= role == MatrixRole::kLookup || part.run_as == WeightType::kF32;
@@ -128,6 +129,9 @@ void WeightStore::allocate() {
 }
 
 void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progress) {
+  for (size_t i = 0; i < multiplied_.size(); ++i) {
+    multiplied_[i]->later = multiplied_[(i + 2) % multiplied_.size()];
+  }
   allocate();
   std::vector<Entry*> pending;
   pending.reserve(entries_.size());

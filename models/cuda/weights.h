@@ -42,6 +42,7 @@ class WeightStore {
   Gpu gpu_;
   bool pack_bf16_, float32_ = true;
   std::deque<Matrix> matrices_;
+  std::vector<Matrix*> multiplied_;  // in the order of a step, which the next repeats
   std::deque<Entry> entries_;
   DeviceArray<std::byte> memory_;  // of all other entries, as each allocation wastes up to 2 MB
   std::vector<DeviceArray<float>> vectors_;

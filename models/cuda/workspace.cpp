@@ -62,7 +62,10 @@ int64_t lay_out(Workspace& space, const Config& config, const Workspace::Needs& 
 Workspace::Workspace(const Gpu& gpu, const Config& config, const Needs& needs)
     : max_rows(kMostRows),
       splits(gpu, needs.decode_rows, config.n_heads, config.n_kv_heads, config.head_dim),
-      ways(gpu),
+      ways(gpu,
+           std::max({config.vocab_size, config.qkv_dim(), config.dim,
+                     2 * config.hidden_dim + kTileRows}),
+           std::max({config.dim, config.q_dim(), config.hidden_dim})),
       gemm(gpu, slab_bytes(config, needs.float32)) {
   // The slots are left out of this choice: a prompt's bits follow from where its chunks end.
   Needs alone = needs;

@@ -11,7 +11,7 @@
 
 namespace llamarada::cuda {
 
-// Steps of up to this many rows take the matvec, and longer ones cuBLAS.
+// Steps of up to this many rows take the matvec, and longer ones a GEMM.
 constexpr int kMaxMatvecRows = kMaxDecodeRows;
 
 // The activations of models/forward.h, [max_rows] each, and the kernels' scratch.
@@ -35,7 +35,7 @@ class Workspace {
   // These are never in use at once, and share their memory, so their padding is not zeros.
   Floats qkv;  // with `queries`
   std::byte* queries = nullptr;
-  Activations gate_up;    // both products, from cuBLAS
+  Activations gate_up;    // both products, from a GEMM that cannot gate them
   Floats gate_up_floats;  // [kMaxMatvecRows]: the same from the matvec, when their types differ
   Floats chunk_logits;    // [kMaxMatvecRows]
 

@@ -18,6 +18,7 @@ void GpuTest::SetUp() {
   // To try the kernels as a smaller GPU runs them.
   if (const char* kilobytes = std::getenv("LLAMARADA_TEST_SHARED_KB")) {
     gpu.max_shared = gpu.stage_shared = std::stoi(kilobytes) << 10;
+    gpu.warpgroups = false;
   }
   if (const char* count = std::getenv("LLAMARADA_TEST_SMS")) gpu.n_sms = std::stoi(count);
 }

@@ -1,10 +1,11 @@
-// The matvec, cuBLAS and the kernels between products, against the CPU's.
+// The matvec, the GEMMs and the kernels between products, against the CPU's.
 #include "kernels/cpu/embed.h"
 #include "kernels/cpu/gate.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/rmsnorm.h"
 #include "kernels/cuda/gate.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_fused.h"
 #include "kernels/cuda/matvec.h"
 #include "kernels/cuda/norm.h"
 #include "tests/cuda/gpu_test.h"
@@ -52,7 +53,9 @@ class GpuProducts : public GpuTest {
   const float* vector(const Values& values) { return floats(values, std::ssize(values)).data; }
 
   // A test's launches share it, as a model's do.
-  const cuda::WayScratch& scratch() { return scratch_ ? *scratch_ : scratch_.emplace(gpu); }
+  const cuda::WayScratch& scratch() {
+    return scratch_ ? *scratch_ : scratch_.emplace(gpu, 1 << 16, 1 << 15);
+  }
 
  private:
   std::optional<cuda::WayScratch> scratch_;
@@ -81,7 +84,7 @@ TEST_F(GpuProducts, BrieflyOnEachKernel) {
   const OwnedTensor down = random_tensor(kQ4_K, kDim, kCols, 1);
   const OwnedTensor next = random_tensor(kBF16, 50, kDim, 2);
   const Values weights = random_floats(kDim, 3, 0.2F, 1);
-  for (const int n_rows : {1, 5, 20}) {
+  for (const int n_rows : {1, 12, 20, 40}) {
     const Values x = rounded(random_floats(n_rows * kCols, 4));
     const Values start = random_floats(n_rows * kDim, 5);
     const cuda::Residual residual{floats(start, kDim), vector(weights),
@@ -214,6 +217,81 @@ TEST_F(GpuProducts, OneLaunchTakesMixedTypesAndABias) {
   const cuda::Activations out = unwritten(70, 1048, true);
   cuda::Gemm(gpu, 96 * 512 * 2).store(packed, activations(x, 512, false), 70, vector(bias), out);
   EXPECT_TRUE(is_close(read(out, 70, 1048), expected, kBfloat16Rounding));
+}
+
+// Through the fused kernel, where the GPU has it, and through cuBLAS.
+class GpuGemm : public GpuProducts, public testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    GpuProducts::SetUp();
+    if (GetParam() && !gpu.warpgroups) GTEST_SKIP() << "the fused GEMM needs sm_90a";
+    gpu.warpgroups = GetParam();
+  }
+
+  // Both multiply by the nearest bfloat16 to each weight.
+  static OwnedTensor nearest(const Tensor& tensor) {
+    std::vector<Row> rows(tensor.rows);
+    for (Token i = 0; Row& row : rows) row.token = i++;
+    Values values(tensor.rows * tensor.cols);
+    cpu::embed(tensor, rows, 1, values.data());
+    return float_tensor(rounded(values), tensor.rows, tensor.cols);
+  }
+
+  void expect_sum(const Tensor& tensor, int n_rows, bool pack_bf16 = true) {
+    const int rows = static_cast<int>(tensor.rows), cols = static_cast<int>(tensor.cols);
+    const Values x = rounded(random_floats(n_rows * cols, 2));
+    const Values start = random_floats(n_rows * rows, 3, 0.01F);
+    const cuda::Floats out = floats(start, rows);
+    cuda::Gemm(gpu, 1 << 20)
+        .add(matrix({tensor}, MatrixRole::kProduct, pack_bf16), activations(x, cols, false), n_rows,
+             out);
+    EXPECT_TRUE(
+        is_close(read(out, n_rows, rows), plus(product({nearest(tensor)}, x), start), kSumRounding))
+        << name_of(tensor.type) << " " << rows << " x " << cols << " by " << n_rows;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Fused, GpuGemm, testing::Bool());
+
+TEST_P(GpuGemm, EveryTypeOnAwkwardShapes) {
+  for (const WeightType type : kAllWeightTypes) {
+    for (const auto& [rows, width, n_rows] :
+         {std::tuple{1, 1, 65}, {139, 1100, 300}, {9000, 300, 250}}) {
+      expect_sum(random_tensor(type, rows, round_up(width, block_size(type)), rows), n_rows);
+    }
+  }
+  expect_sum(random_tensor(kBF16, 300, 700, 1), 130, false);
+}
+
+TEST_P(GpuGemm, BrieflyOnSeveralTasksForEachBlock) {
+  gpu.n_sms = 4;
+  expect_sum(random_tensor(kQ4_K, 300, 512, 1), 2500);
+  expect_sum(random_tensor(kQ6_K, 600, 256, 1), 500);  // long runs, and then short ones
+  expect_sum(random_tensor(kBF16, 700, 1100, 1), 100);
+}
+
+TEST_P(GpuGemm, ChainsOfEscapes) {
+  Values values = rounded(random_floats(64 * 512, 1));
+  for (int i = 0; i < 128; ++i)
+    values[i % 16 * 512 + 128 + i] = 0x1p20F * static_cast<float>(i - 70);
+  const OwnedTensor tensor = float_tensor(values, 64, 512);
+  expect_sum(tensor, 70);
+}
+
+TEST_F(GpuProducts, FusedGemmGates) {
+  if (!gpu.warpgroups) GTEST_SKIP() << "the fused GEMM needs sm_90a";
+  constexpr int kHidden = 172, kCols = 200, kRows = 131;
+  const Values x = rounded(random_floats(kRows * kCols, 3, 2));
+  const OwnedTensor gate = random_tensor(kBF16, kHidden, kCols, 1);
+  const OwnedTensor up = random_tensor(kBF16, kHidden, kCols, 2);
+  for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+    Values expected(kRows * kHidden);
+    cpu::gate(activation, product({gate, up}, x).data(), kRows, kHidden, expected.data());
+    const cuda::Activations hidden = unwritten(kRows, kHidden, false);
+    fused_gemm(gpu, matrix({gate, up}, MatrixRole::kGateUp), activations(x, kCols, false), kRows,
+               {cuda::Epilogue::kGate, hidden, nullptr, activation});
+    EXPECT_TRUE(is_close(read(hidden, kRows, kHidden), expected, kBfloat16Rounding));
+  }
 }
 
 TEST_F(GpuProducts, GemmAddsInFloat32) {
