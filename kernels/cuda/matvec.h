@@ -27,13 +27,13 @@ struct Residual {
   Floats squares;               // [n_rows, dim / kTileRows]: sums of values^2
 };
 
-// With many rows, they wait here for the products, and those for their epilogue.
+// What the three kernels for many rows hand on to each other.
 struct WayScratch {
   // For matrices of up to `most_rows` rows and `most_cols` columns.
   WayScratch(const Gpu& gpu, int most_rows, int most_cols);
 
-  DeviceArray<std::byte> staged;
-  DeviceArray<float4> sums;  // C fragments: [segment, tile, way, batch of eight rows, lane]
+  DeviceArray<std::byte> staged;  // StagedRows: [segment, column of chunks]
+  DeviceArray<float4> sums;       // C fragments: [segment, tile, way, batch of eight rows, lane]
 };
 
 // out = matrix * x + bias; `bias` may be null.

@@ -1,7 +1,7 @@
 // Spreads a kernel's early loads over the time that it waits for the kernel before.
 //
 // Asked for all at once, they queue up for microseconds, and the running kernel's few urgent loads
-// queue behind them. At the memory's own rate they delay nothing.
+// queue behind them. So they go at the memory's own rate.
 #pragma once
 
 #include "kernels/cuda/runtime.h"

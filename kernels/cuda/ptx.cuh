@@ -65,8 +65,9 @@ __device__ inline unsigned ordered_increment(unsigned* counter, unsigned most) {
   return before;
 }
 
-// Stores under a condition. The compiler would branch around each, and work out its value there,
-// one after another.
+// ---- Stores under a condition. The compiler would branch around each, and work out its value
+// there, one after another.
+
 __device__ inline void store_if(bool wanted, float* to, float value) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.f32 [%1], %2;}" ::"r"(wanted ? 1 : 0),
@@ -85,6 +86,8 @@ __device__ inline void add_if(bool wanted, float* to, float value) {
       "{.reg .pred p; setp.ne.b32 p, %0, 0; @p red.global.add.f32 [%1], %2;}" ::"r"(wanted ? 1 : 0),
       "l"(to), "f"(value));
 }
+
+// ---- Barriers, time and registers.
 
 // A barrier of the block, other than 0, that waits for `n_threads`: those that wait, and those that
 // only signal.
