@@ -443,7 +443,7 @@ __global__ void __launch_bounds__(Block<Tile>::kWarps * 32, kBlocksOnSm<Tile>)
 
 void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
                  bool appended) {
-  Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
+  const Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     constexpr int kWarps = Block<Tile>::kWarps;
     const int n_fresh = std::min(attention.n_rows, kMaxCheckedRows);
