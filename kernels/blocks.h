@@ -5,7 +5,8 @@
 //   weight(i) = group_scale(i / kGroup) * level(code(i)) - group_min(i / kGroup)
 //
 // Blocks of one group have `d`, and perhaps `m`. Blocks of several groups (the K-quants) multiply
-// `d` by an integer scale_code(group), and `dmin` by an integer min_code(group).
+// `d` by an integer scale_code(group), and `dmin` by an integer min_code(group). With minimums,
+// both integers are unsigned and kFactorBits wide.
 #pragma once
 
 #include <cstdint>
@@ -78,6 +79,7 @@ struct BlockQ8_0 : BlockShape<32, 32, 8, 128> {
 };
 
 struct BlockQ2_K : BlockShape<256, 16, 2, 0> {
+  static constexpr int kFactorBits = 4;
   uint8_t scales[16], low[64];
   Half d, dmin;
   LLAMARADA_SHARED int code(int i) const { return plane_field<2, 32>(low, i); }
@@ -109,6 +111,7 @@ struct SixBitPairs {
 };
 
 struct BlockQ4_K : BlockShape<256, 32, 4, 0> {
+  static constexpr int kFactorBits = 6;
   Half d, dmin;
   SixBitPairs pairs;
   uint8_t low[128];
@@ -118,6 +121,7 @@ struct BlockQ4_K : BlockShape<256, 32, 4, 0> {
 };
 
 struct BlockQ5_K : BlockShape<256, 32, 5, 0> {
+  static constexpr int kFactorBits = 6;
   Half d, dmin;
   SixBitPairs pairs;
   uint8_t high[32], low[128];

@@ -7,7 +7,7 @@
 // weight is ever rounded.
 #pragma once
 
-#include "kernels/cuda/chunk.cuh"
+#include "kernels/cuda/chunk_factors.cuh"
 
 namespace llamarada::cuda {
 
@@ -43,32 +43,6 @@ __device__ inline uint32_t pair_from_table(const uint32_t (&words)[kWords], int 
   return permute_bytes(bytes, 0, pair % 2 == 0 ? 0x4240 : 0x4341);
 }
 
-// A factor for each of the rows g and g + 8 in two neighbouring groups: [group, row]. Bytes have
-// 128 added.
-template <class Value>
-struct alignas(4 * sizeof(Value)) FourFactors {
-  uint32_t words[sizeof(Value)];
-
-  __device__ void set(int i, Value value) {
-    if constexpr (sizeof(Value) == 1) value ^= 0x80;
-    reinterpret_cast<Value*>(words)[i] = value;
-  }
-
-  // factor * value i, exactly if the factor has at most 15 significant bits.
-  __device__ float times(float factor, int i) const {
-    const uint32_t word = words[i * sizeof(Value) / 4];
-    if constexpr (sizeof(Value) == 1) {
-      // The byte goes into the mantissa of 2^15, which beats a conversion instruction.
-      const float raised = __uint_as_float(permute_bytes(word, 0x47000000, 0x7404 | i << 4));
-      return fmaf(raised, factor, factor * -(0x1p15F + 128));
-    } else if constexpr (sizeof(Value) == 2) {
-      return factor * Half{static_cast<uint16_t>(word >> i % 2 * 16)}.value();
-    } else {
-      return factor * __uint_as_float(word);
-    }
-  }
-};
-
 template <class Block>
 struct CodedChunk : ChunkTraits {
   using Stored = Block;
@@ -84,23 +58,20 @@ struct CodedChunk : ChunkTraits {
   // Two narrow codes share a shift, which leaves that of row g + 8 this many bits up.
   static constexpr int kLowerShift = Block::kLinear && Block::kBits <= 4 ? Block::kBits : 0;
 
-  using Factors = FourFactors<std::conditional_t<kTwoLevel, int8_t, decltype(Block::d)>>;
-  using Outer = FourFactors<Half>;  // d, then dmin
-
   LaneWords<kWords> codes;
-  // [scales, then any minimums; octet; lane]: lane 4g + t has groups 2t and 2t + 1 of the octet.
-  // A two-level type's Outer for each quad follows.
-  alignas(16) Factors factors[(kHasMins ? 2 : 1) * kOctets * 32 +
-                              (kTwoLevel ? 8 * sizeof(Outer) / sizeof(Factors) : 0)];
+  std::conditional_t<kTwoLevel, TwoLevelFactors<Block, 32 * kOctets>,
+                     OneLevelFactors<Block, 32 * kOctets>>
+      factors;
 
-  __device__ static int scales_at(int octet, int t) { return 32 * octet + 4 * quad_index() + t; }
-  __device__ static int mins_at(int octet) { return 32 * (kOctets + octet) + lane_index(); }
-  static constexpr int kOuterAt = (kHasMins ? 2 : 1) * kOctets * 32;
+  __device__ static int place_of(int octet, int t) { return 32 * octet + 4 * quad_index() + t; }
 
   __device__ void pack(const ChunkSource<Block>& source) {
     pack_codes(source);
 #pragma unroll 1
-    for (int i = 0; i < 4 * kOctets; ++i) pack_factors(source, i / 4, i % 4);
+    for (int i = 0; i < 4 * kOctets; ++i) {
+      const int group = i / 4 * 8 + 2 * lane_in_quad() + i % 4 / 2;
+      factors.set(place_of(i / 4, lane_in_quad()), i % 4, source.at(i % 2, group * kGroup), group);
+    }
   }
 
   __device__ void pack_codes(const ChunkSource<Block>& source) {
@@ -124,25 +95,6 @@ struct CodedChunk : ChunkTraits {
     }
   }
 
-  __device__ void pack_factors(const ChunkSource<Block>& source, int octet, int i) {
-    const int group = 8 * octet + 2 * lane_in_quad() + i / 2;
-    const Block* block = source.at(i % 2, group * kGroup);
-    const bool real = block != nullptr;
-    Factors& scales = factors[scales_at(octet, lane_in_quad())];
-    if constexpr (kTwoLevel) {
-      Outer& outer = reinterpret_cast<Outer*>(factors + kOuterAt)[quad_index()];
-      scales.set(i, real ? block->scale_code(group) : 0);
-      if (group == 0) outer.set(i, real ? block->d : Half{});
-      if constexpr (kHasMins) {
-        factors[mins_at(octet)].set(i, real ? block->min_code(group) : 0);
-        if (group == 0) outer.set(2 + i, real ? block->dmin : Half{});
-      }
-    } else {
-      scales.set(i, real ? block->d : decltype(Block::d){});
-      if constexpr (kHasMins) factors[mins_at(octet)].set(i, real ? block->m : Half{});
-    }
-  }
-
   struct Lane {
     static constexpr float kUpperUnit = 0x1p133 / kInputScale;
     static constexpr float kLowerUnit = kUpperUnit / (1 << kLowerShift);
@@ -156,7 +108,7 @@ struct CodedChunk : ChunkTraits {
     __device__ explicit Lane(const CodedChunk& chunk) : chunk(chunk) {
       chunk.codes.read(words);
       if constexpr (kTwoLevel) {
-        const Outer outer = reinterpret_cast<const Outer*>(chunk.factors + kOuterAt)[quad_index()];
+        const FourFactors<Half> outer = chunk.factors.outer[quad_index()];
         outer_scale = {outer.times(kUpperUnit, 0), outer.times(kLowerUnit, 1)};
         outer_offset = {outer.times(kOffsetUnit / kLevelUnit, kHasMins ? 2 : 0),
                         outer.times(kOffsetUnit / kLevelUnit, kHasMins ? 3 : 1)};
@@ -175,17 +127,20 @@ struct CodedChunk : ChunkTraits {
     }
 
     __device__ float4 scales(int octet, int t) const {
-      const Factors four = chunk.factors[scales_at(octet, t)];
+      const auto four = chunk.factors.scales(place_of(octet, t));
       return {four.times(outer_scale.x, 0), four.times(outer_scale.y, 1),
               four.times(outer_scale.x, 2), four.times(outer_scale.y, 3)};
     }
 
     __device__ auto offsets(int octet) const {
-      const Factors four =
-          chunk.factors[kHasMins ? mins_at(octet) : scales_at(octet, lane_in_quad())];
+      const int place = 32 * octet + lane_index();
+      const auto four = [&] {
+        if constexpr (kHasMins) return chunk.factors.mins(place);
+        return chunk.factors.scales(place);
+      }();
       if constexpr (kTwoLevel) {
-        const uint32_t upper = levels_of(pair_of_codes<8>(four.words, 0, 0));
-        const uint32_t lower = levels_of(pair_of_codes<8>(four.words, 1, 0));
+        const uint32_t upper = four.levels(0);
+        const uint32_t lower = four.levels(1);
         return FragmentA<1>{uint4{upper, lower, upper, lower}};
       } else {
         const float2 upper{four.times(1, 0), four.times(1, 2)};

@@ -135,12 +135,14 @@ __device__ inline void add_scaled(float4& c, float2 scale, const float4& d) {
 }
 
 // An integer in the low byte of a half is a bfloat16, in units of 2^-133. One FMA scales two of
-// them up and takes 128 off; the largest factor there is leaves them in units of kLevelUnit.
+// them up and takes a bias off; the largest factor there is leaves them in units of kLevelUnit.
 constexpr float kLevelUnit = 0x1p-6F;
 
+template <int kBias = 128>
 __device__ inline uint32_t levels_of(uint32_t low_bytes) {
+  static_assert(kBias == 0 || kBias == 128);
   constexpr uint32_t kLargest = 0x7f007f00, kMinusTwo = 0xc000c000;
-  return bf16x2_fma(low_bytes, kLargest, kMinusTwo);
+  return bf16x2_fma(low_bytes, kLargest, kBias == 0 ? 0 : kMinusTwo);
 }
 
 }  // namespace llamarada::cuda
