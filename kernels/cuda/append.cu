@@ -28,8 +28,8 @@ __global__ void __launch_bounds__(kStageThreads, Tile::kDim > 128 ? 2 : 4)
        i += n_parts * kStageWarps) {
     if (i < n_halves) {
       Tile* keys = key_tile<Tile>(attention.cache, row.slot, i / 2, row.position / kTilePositions);
-      keys[i % 2].store(static_cast<KvHalf>(i % 2), row.position % kTilePositions,
-                        read(static_cast<HeadKind>(1 + i % 2), i / 2));
+      keys[i % 2 * kTilesInPage].store(static_cast<KvHalf>(i % 2), row.position % kTilePositions,
+                                       read(static_cast<HeadKind>(1 + i % 2), i / 2));
     } else {
       const Head<kDim> head = read(HeadKind::kQuery, i - n_halves);
       auto* to = query_at<Tile>(attention, index, i - n_halves) + lane_index();

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/matrix.h"
 #include "kernels/cuda/rows.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/step.h"
@@ -18,7 +19,7 @@ constexpr int padded_head_dim(int head_dim) {
 
 enum class KvFormat : uint8_t { kBfloat16, kFloat32, kQ8 };
 
-// One layer's cache: [page, KV head, 16 positions, keys then values] tiles of kv_tile.cuh.
+// One layer's cache: [page, KV head, keys then values, 16 positions] tiles of kv_tile.cuh.
 struct KvCache {
   KvFormat format{};
   int n_kv_heads = 0, head_dim = 0;
@@ -72,8 +73,10 @@ class SplitScratch {
 };
 
 // Appends and attends rows in any order, at most kMaxCheckedRows of one sequence. A row gets the
-// bits that it would get alone.
-void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch);
+// bits that it would get alone. If `wqkv` is given, blocks without work send for weights of the
+// two matrices that follow it.
+void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
+                   const Matrix* wqkv = nullptr);
 
 // The consecutive rows of a chunk are appended first.
 void append(const Gpu& gpu, const Attention& attention);

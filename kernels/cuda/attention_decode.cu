@@ -11,7 +11,9 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/heads.cuh"
+#include "kernels/cuda/later_weights.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/pacer.cuh"
 #include "kernels/cuda/ring.cuh"
 #include "kernels/cuda/softmax.cuh"
 #include "kernels/speculation.h"
@@ -26,6 +28,12 @@ struct Splits {
   float* parts = nullptr;        // Part [n_rows, n_heads, most]
   unsigned* arrivals = nullptr;  // [n_rows, n_heads]
   bool appended = false;         // the rows are in the cache already
+};
+
+// What is sent for while the kernel before runs.
+struct EarlyLoads {
+  int ring_bytes = 0, tile_ns = 0;  // of each warp
+  LaterWeights weights;             // by blocks without a task
 };
 
 // A softmax over some of a head's positions, in the terms of RunningSoftmax.
@@ -72,8 +80,8 @@ __device__ Slice merge(int count, int dim, const PartAt& part_at) {
 
 // One block's work. Its tiles follow from a row's position alone, and so do the result's bits.
 struct Task {
-  int slot, last_position;
-  int first_row, n_rows, n_heads, n_queries, kv_head;  // a query for each row and head
+  int slot, last_position, first_head, kv_head;
+  int first_row, n_rows, n_heads, n_queries;  // a query for each row and head
   int split, n_splits, first_tile, end_tile;
 };
 
@@ -95,8 +103,9 @@ struct Runs {
   int count;
   uint32_t starts = 0;  // a bit for each run's first row, and for the end; 0: a run for each row
 
-  __device__ explicit Runs(const Attention& attention) : count(attention.n_rows) {
-    if (attention.n_rows >= 32) return;
+  // Rows that have a block each end sooner, so they stay apart if there are `blocks_to_spare`.
+  __device__ Runs(const Attention& attention, bool blocks_to_spare) : count(attention.n_rows) {
+    if (blocks_to_spare || attention.n_rows >= 32) return;
     const int lane = lane_index();
     const Row row = attention.rows[min(lane, count - 1)];
     const Row before = attention.rows[max(min(lane, count) - 1, 0)];
@@ -125,77 +134,64 @@ class Block {
   static constexpr int kWarps = kDim > 128 ? 4 : 8;
   // A second split costs a trip through global memory, about as long as this many tiles.
   static constexpr int kMostUnsplit = kDim <= 64 ? 40 : kDim <= 128 ? 32 : 12;
-  static constexpr int kPrefetchedTiles = 1;  // by each warp
   using Softmax = RunningSoftmax<Tile, 1, 1>;
 
   // Shared memory holds this, the rings, and the key and value of each fresh row.
   struct alignas(128) Shared {
-    std::byte barriers[kWarps][Ring::kBarrierBytes];
+    std::byte barriers[kWarps][Ring::kBarrierBytes], pacer[8];
     typename Softmax::Queries queries;
-    Runs runs;        // these are here, as the softmax takes the registers
-    int most_splits;  // of any row
+    Runs runs;    // these are here, as the softmax takes the registers
+    int n_tasks;  // if every row had the most splits
     Task task;
     FreshRows fresh;
     Query asked[kQueriesInBlock];
     int32_t pages[kWarps][32];  // of each warp's next tiles
   };
 
-  __device__ Block(const Attention& attention, const Splits& splits, int ring_bytes)
+  __device__ Block(const Attention& attention, const Splits& splits, const EarlyLoads& early)
       : attention_(attention),
         splits_(splits),
-        ring_bytes_(ring_bytes),
+        early_(early),
         warp_(warp_index()),
-        ring_(shared().barriers[warp_], ring_of(warp_), ring_bytes, sizeof(Tile),
+        ring_(shared().barriers[warp_], ring_of(warp_), early.ring_bytes, sizeof(Tile),
               evict_first_policy()) {
     ring_.init();
   }
 
-  // Tasks are ordered by split first, so that those of short contexts lie together.
   __device__ void run() {
-    if (const Runs found(attention_); threadIdx.x == 0) shared().runs = found;
-    if (const int most = most_splits(); threadIdx.x == 0) shared().most_splits = most;
-    __syncthreads();
-    const Runs& runs = shared().runs;
-    const int group = attention_.heads_in_group();
-    const int blocks_in_group = ceil_div(group, kQueriesInBlock);
-    const int in_run = attention_.cache.n_kv_heads * blocks_in_group;
-    for (int index = blockIdx.x; index < runs.count * in_run * shared().most_splits;
-         index += gridDim.x) {
-      const int in_split = runs.count * in_run;
-      Task task;
-      task.split = index / in_split;
-      task.first_row = runs.first_row(index % in_split / in_run);
-      const Row row = attention_.rows[task.first_row];
-      const auto [first, n_tiles, n_splits] = tiles_of(row);
-      task.n_splits = n_splits;
-      if (task.split >= task.n_splits) continue;
+    const int most = most_splits();
+    const Runs runs(attention_, attention_.n_rows * tasks_in_run() * most <= gridDim.x);
+    if (threadIdx.x == 0) {
+      shared().runs = runs;
+      shared().n_tasks = runs.count * tasks_in_run() * most;
+    }
+    Pacer::init(shared().pacer);
+    if (const int idle = blockIdx.x - shared().n_tasks; idle >= 0) {
+      constexpr int kPausing = kWarps - 1;
+      return early_.weights.prefetch(make_pacer(), idle * kPausing + warp_,
+                                     (gridDim.x - shared().n_tasks) * kPausing);
+    }
 
-      task.first_tile = first + task.split * n_tiles / task.n_splits;
-      task.end_tile = first + (task.split + 1) * n_tiles / task.n_splits;
-      task.kv_head = index % in_run / blocks_in_group;
-      const int skipped = index % blocks_in_group * kQueriesInBlock;
-      task.n_heads = min(group - skipped, kQueriesInBlock);
-      task.n_rows = runs.first_row(index % in_split / in_run + 1) - task.first_row;
-      task.n_queries = task.n_rows * task.n_heads;
-      task.slot = row.slot;
-      task.last_position = row.position + task.n_rows - 1;
+    for (int index = blockIdx.x; index < shared().n_tasks; index += gridDim.x) {
+      const Task task = task_at(index);
+      if (task.split >= task.n_splits) continue;
       if (threadIdx.x == 0) shared().task = task;
       if (const int i = threadIdx.x; i < kQueriesInBlock) {
-        const int position = row.position + i / task.n_heads;
+        const int position = task.last_position + 1 - task.n_rows + i / task.n_heads;
         shared().asked[i] = {{attention_.first_visible(position), position},
                              task.first_row + i / task.n_heads,
-                             task.kv_head * group + skipped + i % task.n_heads};
+                             task.first_head + i % task.n_heads};
       }
       if (warp_ == 1) list_fresh_rows(task);
       __syncthreads();
-      run(shared().task);
+      run(shared().task, index + gridDim.x);
     }
   }
 
  private:
   __device__ static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
   __device__ std::byte* ring_of(int warp) const {
-    return shared_memory() + sizeof(Shared) + warp * ring_bytes_;
+    return shared_memory() + sizeof(Shared) + warp * early_.ring_bytes;
   }
   // A drained ring holds its warp's results.
   __device__ Part<kDim>* parts_of(int warp) const {
@@ -227,6 +223,37 @@ class Block {
     return __reduce_max_sync(kAllLanes, most);
   }
 
+  __device__ int tasks_in_group() const {
+    return ceil_div(attention_.heads_in_group(), kQueriesInBlock);
+  }
+  __device__ int tasks_in_run() const { return attention_.cache.n_kv_heads * tasks_in_group(); }
+
+  // Tasks are ordered by split first, so that those of short contexts lie together.
+  __device__ Task task_at(int index) const {
+    const Runs& runs = shared().runs;
+    const int run = index / tasks_in_run() % runs.count;
+    const int skipped = index % tasks_in_group() * kQueriesInBlock;
+    Task task;
+    task.first_row = runs.first_row(run);
+    task.n_rows = runs.first_row(run + 1) - task.first_row;
+    task.kv_head = index % tasks_in_run() / tasks_in_group();
+    task.first_head = task.kv_head * attention_.heads_in_group() + skipped;
+    task.n_heads = min(attention_.heads_in_group() - skipped, kQueriesInBlock);
+    task.n_queries = task.n_rows * task.n_heads;
+
+    const Row row = attention_.rows[task.first_row];
+    const auto [first, n_tiles, n_splits] = tiles_of(row);
+    task.slot = row.slot;
+    task.last_position = row.position + task.n_rows - 1;
+    task.split = index / tasks_in_run() / runs.count;
+    task.n_splits = n_splits;
+    task.first_tile = first + task.split * n_tiles / n_splits;
+    task.end_tile = first + (task.split + 1) * n_tiles / n_splits;
+    return task;
+  }
+
+  __device__ Pacer make_pacer() const { return {shared().pacer, warp_ == kWarps - 1}; }
+
   __device__ bool appends(const Task& task) const {
     return !splits_.appended && task.split == task.n_splits - 1;
   }
@@ -248,20 +275,19 @@ class Block {
     if (lane_index() == 0) shared().fresh.count = count;
   }
 
-  __device__ void run(const Task& task) {
+  __device__ void run(const Task& task, int next_index) {
     n_pushed_ = 0;
-    while (n_pushed_ < ring_.n_slots() && push_next(task)) {
-    }
-    prefetch(task);
+    push_next(task);
     // The warps share out the rows, and those of a row its heads.
     const int n_sharing = max(kWarps / shared().fresh.count, 1);
 #pragma unroll 1
-    for (int entry = warp_ / n_sharing; entry < shared().fresh.count; entry += kWarps) {
+    for (int entry = warp_ / n_sharing; entry < max(shared().fresh.count, kWarps);
+         entry += kWarps) {
       read_heads(task, entry, warp_ % n_sharing, n_sharing);
     }
-    wait_for_previous_kernel();
     __syncthreads();
     attend(task);
+    if (next_index < shared().n_tasks) prefetch_start(task_at(next_index));
     __syncthreads();
     write_out(task);
     fence_before_bulk_copies();
@@ -281,40 +307,45 @@ class Block {
       __syncwarp();
     }
     const int32_t page = pages[n_pushed_ / 2 % 32];
-    ring_.push(key_tile_in<Tile>(attention_.cache, page, task.kv_head, tile) + n_pushed_ % 2);
+    ring_.push(key_tile_in<Tile>(attention_.cache, page, task.kv_head, tile) +
+               n_pushed_ % 2 * kTilesInPage);
     ++n_pushed_;
     return true;
   }
 
-  // A short context should not wait on memory once the queries are there, so what the rings have
-  // no room for goes to L2.
-  __device__ void prefetch(const Task& task) const {
-    const int tile = task.first_tile + warp_ + (n_pushed_ / 2 + lane_index()) * kWarps;
-    if (lane_index() < kPrefetchedTiles && tile < task.end_tile) {
-      prefetch_to_l2(tile_at(task, tile), 2 * sizeof(Tile));
-    }
+  __device__ void fill_until_ready(const Task& task) {
+    Pacer pacer = make_pacer();
+    while (n_pushed_ < ring_.n_slots() && push_next(task)) pacer.pause(early_.tile_ns);
+    pacer.wait();
+  }
+
+  // Memory would idle until the block has started that task.
+  __device__ void prefetch_start(const Task& task) const {
+    const int tile = task.first_tile + warp_;
+    if (task.split >= task.n_splits || tile >= task.end_tile || lane_index() >= 2) return;
+    prefetch_to_l2(tile_at(task, tile) + lane_index() * kTilesInPage, sizeof(Tile));
   }
 
   // A fresh row's heads are its queries, if they are the task's, and then its key and value. This
-  // takes every `step`-th from `first`.
-  __device__ void read_heads(const Task& task, int entry, int first, int step) const {
+  // takes every `step`-th from `first`. Each warp's first call waits for the kernel before, even
+  // if its entry is past the list's end.
+  __device__ void read_heads(const Task& task, int entry, int first, int step) {
     constexpr int kInFlight = 3;
-    const auto [row, position] = shared().fresh.list[entry];
+    const auto [row, position] = shared().fresh.list[min(entry, shared().fresh.count - 1)];
     const int own_row = row - task.first_row;
     const int n_queries = own_row >= 0 && own_row < task.n_rows ? task.n_heads : 0;
-    const int end = n_queries + (appends(task) ? 2 : 0);
+    const int end = entry < shared().fresh.count ? n_queries + (appends(task) ? 2 : 0) : 0;
     const auto kind_of = [&](int i) { return static_cast<HeadKind>(max(i - n_queries + 1, 0)); };
     const HeadReader<kDim> reader(attention_, row);
     Tile* tiles = tile_at(task, position / kTilePositions);
-    const int first_head = shared().asked[0].head;
-    wait_for_previous_kernel();
+    if (entry < kWarps) fill_until_ready(task);
 #pragma unroll 1
     for (; first < end; first += kInFlight * step) {
       typename HeadReader<kDim>::Raw raw[kInFlight] = {};
 #pragma unroll
       for (int turn = 0, i = first; turn < kInFlight; ++turn, i += step) {
         if (i < end)
-          raw[turn] = reader.load(kind_of(i), i < n_queries ? first_head + i : task.kv_head);
+          raw[turn] = reader.load(kind_of(i), i < n_queries ? task.first_head + i : task.kv_head);
       }
 #pragma unroll
       for (int turn = 0, i = first; turn < kInFlight; ++turn, i += step) {
@@ -322,7 +353,8 @@ class Block {
         const Head<kDim> head = reader.norm_and_turn(kind_of(i), raw[turn]);
         if (const int half = i - n_queries; half >= 0) {
           fresh_head(entry, half) = head;
-          tiles[half].store(static_cast<KvHalf>(half), position % kTilePositions, head);
+          tiles[half * kTilesInPage].store(static_cast<KvHalf>(half), position % kTilePositions,
+                                           head);
         } else {
           shared().queries.store(own_row * task.n_heads + i, head);
         }
@@ -358,8 +390,8 @@ class Block {
       release_tile(task);
       softmax.mask(position, [](int query) { return shared().asked[query].span; });
       softmax.weigh(attention_.scale);
-      softmax.template accumulate<true>(&next_tile(task, tile, KvHalf::kValues),
-                                        task.last_position + 1 - position);
+      softmax.accumulate(&next_tile(task, tile, KvHalf::kValues),
+                         task.last_position + 1 - position);
       release_tile(task);
     }
     softmax.finish();
@@ -383,7 +415,7 @@ class Block {
   __device__ void write_out(const Task& task) const {
     const auto for_each_slice = [&](const auto& visit) {
 #pragma unroll 1
-      for (int i = threadIdx.x; i < task.n_queries * (kDim / 2); i += kWarps * 32) {
+      for (unsigned i = threadIdx.x; i < task.n_queries * (kDim / 2); i += kWarps * 32) {
         visit(i / (kDim / 2), i % (kDim / 2) * 2);
       }
     };
@@ -423,7 +455,8 @@ class Block {
 
   const Attention& attention_;
   const Splits& splits_;
-  int ring_bytes_, warp_;
+  const EarlyLoads& early_;
+  int warp_;
   Ring ring_;
   int n_pushed_ = 0;
 };
@@ -435,14 +468,14 @@ constexpr int kBlocksOnSm = sizeof(typename Tile::Query) == 4 ? 1 : kStagesOnSm;
 template <class Tile>
 __global__ void __launch_bounds__(Block<Tile>::kWarps * 32, kBlocksOnSm<Tile>)
     attend_rows(const __grid_constant__ Attention attention, const __grid_constant__ Splits splits,
-                int ring_bytes) {
+                const __grid_constant__ EarlyLoads early) {
   release_next_kernel();
-  Block<Tile>(attention, splits, ring_bytes).run();
+  Block<Tile>(attention, splits, early).run();
   wait_for_previous_kernel();
 }
 
 void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
-                 bool appended) {
+                 const Matrix* wqkv, bool appended) {
   const Splits splits{scratch.max_splits, scratch.parts.get(), scratch.arrivals.get(), appended};
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
     constexpr int kWarps = Block<Tile>::kWarps;
@@ -452,9 +485,12 @@ void launch_rows(const Gpu& gpu, const Attention& attention, const SplitScratch&
                          sizeof(Head<Tile::kDim>) * 2 * 32 * n_fresh);
     // Beyond eight rows, the matvec cannot wait in the other half of an SM.
     const bool fills_sm = attention.n_rows > 8 && gpu.stage_shared < gpu.max_shared;
+    const EarlyLoads early{for_rings / kWarps / 16 * 16,
+                           gpu.ns_for_each_warp(sizeof(Tile)) * kWarps / kStageWarps,
+                           wqkv != nullptr ? LaterWeights(gpu, *wqkv) : LaterWeights()};
     launch<attend_rows<Tile>>(
         gpu, {dim3(fills_sm ? 2 * gpu.n_sms : gpu.n_sms), kWarps * 32, gpu.stage_shared}, attention,
-        splits, for_rings / kWarps / 16 * 16);
+        splits, early);
   });
 }
 
@@ -468,12 +504,13 @@ SplitScratch::SplitScratch(const Gpu& gpu, int max_rows, int n_heads, int n_kv_h
                                 (padded_head_dim(head_dim) + 4))),
       arrivals(gpu.zeros<unsigned>(max_rows * n_heads)) {}
 
-void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch) {
-  launch_rows(gpu, attention, scratch, false);
+void attend_decode(const Gpu& gpu, const Attention& attention, const SplitScratch& scratch,
+                   const Matrix* wqkv) {
+  launch_rows(gpu, attention, scratch, wqkv, false);
 }
 
 void attend_appended(const Gpu& gpu, const Attention& attention) {
-  launch_rows(in_order(gpu), attention, {}, true);
+  launch_rows(in_order(gpu), attention, {}, nullptr, true);
 }
 
 }  // namespace llamarada::cuda

@@ -1,29 +1,35 @@
 // Causal attention for a chunk of a prompt.
 //
-// A block takes one head at a run of positions. Its warps share each stage of keys and values, two
-// stages deep in a ring, and never store a score.
+// A block takes one head at a run of positions. Its warps share each stage of keys and values,
+// which come through a ring, and never store a score.
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ring.cuh"
-#include "kernels/cuda/softmax.cuh"
+#include "kernels/cuda/softmax_warpgroup.cuh"
+
+#pragma nv_diag_suppress declared_but_not_referenced  // for other GPUs, a kernel is empty
 
 namespace llamarada::cuda {
 namespace {
 
-constexpr int kWarps = 4, kStages = 2;
-
-template <class Tile>
+// With kByFours, four warps multiply together, and wgmma reads a page of bfloat16 as it lies.
+template <class CacheTile, bool kByFours>
 struct Shape {
-  // Each fragment of the cache serves two tiles of queries, where the registers allow it.
-  static constexpr int kQueryTiles = Tile::kDim > 128 ? 1 : 2;
-  static constexpr int kKeyTiles = Tile::kDim > 96 ? 2 : 4;
+  using Tile = CacheTile;
+  static constexpr int kWarpsTogether = kByFours ? 4 : 1, kWarps = kByFours ? 8 : 4;
+  static constexpr int kStages = kByFours ? 4 : 2;
+  static constexpr int kBlocksOnSm = kByFours && Tile::kDim > 64 ? 1 : 2;
+  // Otherwise each fragment of the cache serves two tiles of queries, where the registers allow it.
+  static constexpr int kQueryTiles = kByFours || Tile::kDim > 128 ? 1 : 2;
+  static constexpr int kKeyTiles = kByFours || Tile::kDim <= 96 ? kTilesInPage : 2;
   static constexpr int kWarpQueries = 16 * kQueryTiles, kBlockQueries = kWarps * kWarpQueries;
   static constexpr int kStagePositions = kKeyTiles * kTilePositions;
-  using Softmax = RunningSoftmax<Tile, kQueryTiles, kKeyTiles>;
-  using Stage = Tile[2 * kKeyTiles];
+  using Softmax = std::conditional_t<kByFours, WarpgroupSoftmax<Tile>,
+                                     RunningSoftmax<Tile, kQueryTiles, kKeyTiles>>;
+  using Half = Tile[kKeyTiles];  // a stage's keys, or its values
 
   struct Shared {
-    Stage stages[kStages];
+    Half halves[2 * kStages];
     typename Softmax::Queries queries[kWarps][kQueryTiles];
     alignas(8) std::byte barriers[Ring::kBarrierBytes];
   };
@@ -46,6 +52,17 @@ __device__ void load_queries(QueryTile<Bfloat16, Tile::kDim>& tile, const Attent
   }
 }
 
+// A zero weight does not hide a NaN, so the block clears the values past the chunk's end.
+template <int kWarps, class Tile, int kCount>
+__device__ void clear_from(Tile (&values)[kCount], int first) {
+#pragma unroll 1
+  for (int i = first + warp_index(); i < kCount * kTilePositions; i += kWarps) {
+    values[i / kTilePositions].store(KvHalf::kValues, i % kTilePositions, {});
+  }
+  fence_before_bulk_copies();
+  __syncthreads();
+}
+
 template <int kCount>
 __device__ void write_out(const Attention& attention, const float4 (&sums)[kCount], float2 total,
                           int first_row, int head) {
@@ -66,85 +83,100 @@ __device__ void write_out(const Attention& attention, const float4 (&sums)[kCoun
   }
 }
 
-template <class Tile>
-__global__ void __launch_bounds__(kWarps * 32, 2)
-    attend_positions(const __grid_constant__ Attention attention) {
-  using S = Shape<Tile>;
+template <class S>
+__device__ __forceinline__ void attend_block(const Attention& attention) {
+  using Half = typename S::Half;
   auto& shared = *reinterpret_cast<typename S::Shared*>(shared_memory());
-  release_next_kernel();
   const int warp = warp_index();
   const int head = blockIdx.x;
   const Row start = attention.rows[0];
   const int end_position = start.position + attention.n_rows;
   // Later queries see more, so their blocks go first.
   const int block_position = start.position + (gridDim.y - 1 - blockIdx.y) * S::kBlockQueries;
-  const int warp_position = block_position + warp * S::kWarpQueries;
   const int first_stage = attention.first_visible(block_position) / S::kStagePositions;
   const int end_stage =
       ceil_div(min(block_position + S::kBlockQueries, end_position), S::kStagePositions);
 
-  Ring ring(shared.barriers, reinterpret_cast<std::byte*>(shared.stages), sizeof(shared.stages),
-            sizeof(typename S::Stage), evict_normal_policy());
-  const int kv_head = head / attention.heads_in_group();
-  const auto push = [&](int stage) {
+  Ring ring(shared.barriers, reinterpret_cast<std::byte*>(shared.halves), sizeof(shared.halves),
+            sizeof(Half), evict_normal_policy());
+  const auto page_at = [&](int stage) {
+    return page_of(attention.cache, start.slot, min(stage, end_stage - 1) * S::kKeyTiles);
+  };
+  const auto push = [&, kv_head = head / attention.heads_in_group()](int stage, int32_t page) {
     if (warp != 0 || stage >= end_stage) return;
-    ring.push(reinterpret_cast<const typename S::Stage*>(
-        key_tile<Tile>(attention.cache, start.slot, kv_head, stage * S::kKeyTiles)));
+    const auto* keys =
+        key_tile_in<typename S::Tile>(attention.cache, page, kv_head, stage * S::kKeyTiles);
+    ring.push(keys, sizeof(Half));
+    ring.push(keys + kTilesInPage, sizeof(Half));
   };
   if (warp == 0) ring.init();
   wait_for_previous_kernel();
-  for (int i = 0; i < kStages; ++i) push(first_stage + i);
+#pragma unroll
+  for (int i = 0; i < S::kStages; ++i) push(first_stage + i, page_at(first_stage + i));
+  const int first_row = block_position - start.position + warp * S::kWarpQueries;
 #pragma unroll
   for (int q = 0; q < S::kQueryTiles; ++q) {
-    load_queries<Tile>(shared.queries[warp][q], attention, warp_position - start.position + 16 * q,
-                       head);
+    load_queries<typename S::Tile>(shared.queries[warp][q], attention, first_row + 16 * q, head);
   }
   __syncthreads();
 
   const auto span_of = [&](int query) {
-    const int position = min(warp_position + query, end_position - 1);
+    const int position = min(start.position + first_row + query, end_position - 1);
     return Span{attention.first_visible(position), position};
   };
-  const Span earliest = span_of(0);
-  const Span latest = span_of(S::kWarpQueries - 1);
+  const int n_before = warp % S::kWarpsTogether * S::kWarpQueries;
+  const Span earliest = span_of(-n_before);
+  const Span latest = span_of(S::kWarpsTogether * S::kWarpQueries - 1 - n_before);
   typename S::Softmax softmax;
   for (int stage = first_stage; stage < end_stage; ++stage) {
-    const Tile* tiles = ring.front<typename S::Stage>();
+    const int32_t later_page = page_at(stage + S::kStages);  // early, for its latency
+    const int slot_is_free = 1 + ring.oldest_slot();
+    const Half& keys = ring.take<Half>();
+    Half& values = ring.take<Half>();
     const int first = stage * S::kStagePositions;
     const int last = first + S::kStagePositions - 1;
-    if (first >= latest.first && last <= earliest.last) {
-      softmax.score(shared.queries[warp], tiles);
+    if (last >= end_position) clear_from<S::kWarps>(values, end_position - first);
+    if (last >= earliest.first && first <= latest.last) {
+      softmax.score(shared.queries[warp], keys);
+      if (first < latest.first || last > earliest.last) softmax.mask(first, span_of);
       softmax.weigh(attention.scale);
-      softmax.template accumulate<false>(tiles + 1, 0);
-    } else if (last >= earliest.first && first <= latest.last) {
-      softmax.score(shared.queries[warp], tiles);
-      softmax.mask(first, span_of);
-      softmax.weigh(attention.scale);
-      softmax.template accumulate<true>(tiles + 1, end_position - first);
+      softmax.accumulate(values);
     }
-    ring.pop();
-    __syncthreads();
-    push(stage + kStages);
+    release_slot(warp == 0, slot_is_free, S::kWarps * 32);
+    push(stage + S::kStages, later_page);
   }
   softmax.finish();
 #pragma unroll
   for (int q = 0; q < S::kQueryTiles; ++q) {
-    write_out(attention, softmax.sums[q], softmax.total[q], warp_position - start.position + 16 * q,
-              head);
+    write_out(attention, softmax.sums[q], softmax.total[q], first_row + 16 * q, head);
   }
+}
+
+template <class S>
+__global__ void __launch_bounds__(S::kWarps * 32, S::kBlocksOnSm)
+    attend_positions(const __grid_constant__ Attention attention) {
+  release_next_kernel();
+  if constexpr (kHasWarpgroups || S::kWarpsTogether == 1) attend_block<S>(attention);
+}
+
+template <class S>
+void launch_positions(const Gpu& gpu, const Attention& attention) {
+  const dim3 blocks(attention.n_heads, ceil_div(attention.n_rows, S::kBlockQueries));
+  launch<attend_positions<S>>(gpu, {blocks, S::kWarps * 32, sizeof(typename S::Shared)}, attention);
 }
 
 }  // namespace
 
 void attend_chunk(const Gpu& gpu, const Attention& attention) {
   visit_tile(attention.cache, [&]<class Tile>(std::type_identity<Tile>) {
+    if constexpr (std::is_same_v<Tile, Bfloat16Tile<64>> ||
+                  std::is_same_v<Tile, Bfloat16Tile<128>>) {
+      if (gpu.warpgroups) return launch_positions<Shape<Tile, true>>(gpu, attention);
+    }
     if constexpr (std::is_same_v<typename Tile::Query, float>) {
       attend_appended(gpu, attention);
     } else {
-      using S = Shape<Tile>;
-      const dim3 blocks(attention.n_heads, ceil_div(attention.n_rows, S::kBlockQueries));
-      launch<attend_positions<Tile>>(gpu, {blocks, kWarps * 32, sizeof(typename S::Shared)},
-                                     attention);
+      launch_positions<Shape<Tile, false>>(gpu, attention);
     }
   });
 }

@@ -50,7 +50,7 @@ struct CodedChunk : ChunkTraits {
   static constexpr bool kHasMins = kHasMin<Block>;  // if not, the offset is -kZero * scale
   static constexpr int kZero = Block::kLinear ? Block::kZero : 128;
   static constexpr bool kTwoLevel = Block::kSize > Block::kGroup;
-  static constexpr int kCols = 256, kGroup = Block::kGroup, kOctets = kCols / kGroup / 8;
+  static constexpr int kCols = kScaledCols, kGroup = Block::kGroup, kOctets = kCols / kGroup / 8;
   static constexpr int kPairs = kCols / 4, kWords = kPairs * Block::kBits / 16;
 
   // Keeps the products of such small codes among the normal floats.

@@ -83,12 +83,15 @@ struct TwoLevelFactors {
     reinterpret_cast<uint8_t*>(words + place)[i] = byte;
   }
 
-  __device__ Four scales(int place) const { return {words[place] & kEachByte * ((1 << kBits) - 1)}; }
+  __device__ Four scales(int place) const {
+    return {words[place] & kEachByte * ((1 << kBits) - 1)};
+  }
 
   __device__ Four mins(int place) const {
     if constexpr (kHasNibbles) {
       const uint32_t nibbles = reinterpret_cast<const uint16_t*>(words + kPlaces)[place];
-      return {(words[place] >> 2 & kEachByte * 0x30) | ((nibbles | nibbles << 12) & kEachByte * 15)};
+      return {(words[place] >> 2 & kEachByte * 0x30) |
+              ((nibbles | nibbles << 12) & kEachByte * 15)};
     } else {
       return {words[place] >> 4 & kEachByte * 15};
     }

@@ -1,7 +1,7 @@
 // A warp's product of one chunk with the matching columns of a step's rows.
 //
-// Activations stay in registers, as B fragments, while the chunks of several tiles pass by. There
-// are two ways to hold them, which give the same bits.
+// Activations stay in registers, as B fragments, while the chunks of several tiles pass by. Fewer
+// rows than B has columns take fewer registers, and give the same bits.
 #pragma once
 
 #include "kernels/cuda/chunks.cuh"
@@ -82,49 +82,54 @@ __device__ inline void scale_input(FragmentB<1> (&steps)[kSteps]) {
   }
 }
 
-// The order in which a chunk's products enter a sum. It is the one that suits GroupColumns: groups
-// 2t and 2t + 1 of every octet make a part, and the four parts are added in turn. An unscaled chunk
-// counts as two groups, for two chains of dependent products.
+// The order in which a chunk's products enter a sum. It suits GroupColumns: groups 0 and 1 of every
+// octet, then 2 and 3, and so on. An unscaled chunk counts as two groups, for two chains of
+// dependent products.
 template <class Chunk>
 struct GroupOrder {
   static constexpr int kTurns = Chunk::kScaled ? 8 * Chunk::kOctets : 2;
-  static constexpr int kSteps = Chunk::kCols / 16 / kTurns, kInPart = 2 * Chunk::kOctets;
+  static constexpr int kSteps = Chunk::kCols / 16 / kTurns, kInQuarter = 2 * Chunk::kOctets;
 
   __device__ static constexpr int group(int turn) {
-    return turn % kInPart / 2 * 8 + turn / kInPart * 2 + turn % 2;
+    return turn % kInQuarter / 2 * 8 + turn / kInQuarter * 2 + turn % 2;
   }
 
-  __device__ static float2 scale(const typename Chunk::Lane& lane, int turn) {
+  // Of a turn, or of its like some quarters on.
+  __device__ static float2 scale(const typename Chunk::Lane& lane, int turn, int quarters = 0) {
     if constexpr (Chunk::kScaled) {
-      const float4 two = lane.scales(turn % kInPart / 2, turn / kInPart);
+      const float4 two = lane.scales(turn % kInQuarter / 2, turn / kInQuarter + quarters);
       return turn % 2 == 0 ? float2{two.x, two.y} : float2{two.z, two.w};
     }
     return {};
   }
 
-  __device__ static void add(float4& sum, float4& part, int turn, float2 scale,
-                             const float4& product) {
+  __device__ static void add(float4& sum, float2 scale, const float4& product) {
     if constexpr (Chunk::kScaled) {
-      if (turn % kInPart == 0) part = {};
-      add_scaled(part, scale, product);
-      if (turn % kInPart == kInPart - 1) sum = sum + part;
+      add_scaled(sum, scale, product);
     } else {
       sum = sum + product;
     }
   }
 };
 
-// Eight rows: a row in each column of B.
-template <class Chunk, class Value>
+// Eight rows: a row in each column of B. Or four rows and a scaled chunk, in two halves: columns 4
+// to 7 have the first four groups of each octet, and columns 0 to 3 the others.
+template <class Chunk, class Value, int kHalves = 1>
 struct RowColumns {
-  static constexpr int kSteps = Chunk::kCols / 16, kGroupSteps = Chunk::kGroup / 16;
+  static constexpr int kSteps = Chunk::kCols / 16 / kHalves, kGroupSteps = Chunk::kGroup / 16;
 
   FragmentB<kTermsOf<Value>> steps[kSteps];
   GroupSums<Chunk> group_sums;
 
+  // Where a group, or its like in the other half, lies among those held.
+  __device__ static constexpr int held(int group) {
+    return group / 8 * (8 / kHalves) + group % (8 / kHalves);
+  }
+
   // `rows(n)` is row n from the chunk's first column.
   template <class Rows>
   __device__ void load(const Rows& rows) {
+    static_assert(kHalves == 1);
     const Value* own = rows(quad_index()) + 2 * lane_in_quad();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) steps[step] = load_fragment(own + 16 * step);
@@ -136,30 +141,39 @@ struct RowColumns {
       for (int octet = 0; octet < Chunk::kOctets; ++octet) {
         float2 own{};
 #pragma unroll
-        for (int t = 0; t < 4; ++t) {
+        for (int t = 0; t < 4 / kHalves; ++t) {
           const float2 sums =
-              sums_of_groups<kGroupSteps>(&steps[(8 * octet + 2 * t) * kGroupSteps]);
-          own = {t == lane_in_quad() ? sums.x : own.x, t == lane_in_quad() ? sums.y : own.y};
+              sums_of_groups<kGroupSteps>(&steps[held(8 * octet + 2 * t) * kGroupSteps]);
+          const bool keep = t == 0 || t == lane_in_quad() % (4 / kHalves);
+          own = {keep ? sums.x : own.x, keep ? sums.y : own.y};
         }
+        if constexpr (kHalves == 2)
+          own = from_lane(own, lane_index() | (lane_in_quad() < 2 ? 16 : 0));
         group_sums.set(octet, own);
       }
       scale_input<Chunk>(steps);
     }
   }
 
-  // sum += chunk * rows, as a C fragment.
+  // sum += chunk * rows, as a C fragment. With two halves, it comes in a quad's last two lanes,
+  // and leaves in the first two.
   __device__ void multiply(float4& sum, const typename Chunk::Lane& lane) const {
     using Order = GroupOrder<Chunk>;
-    float4 part;
+    constexpr int kInHalf = Order::kTurns / kHalves;
+    const int own_quarter = kHalves == 2 && lane_in_quad() < 2 ? 2 : 0;
+    float2 scales[kInHalf];
 #pragma unroll
     for (int turn = 0; turn < Order::kTurns; ++turn) {
-      const int first = Order::group(turn) * Order::kSteps;
+      const int group = Order::group(turn);
       float4 product{};
 #pragma unroll
-      for (int step = first; step < first + Order::kSteps; ++step) {
-        mma(product, lane.levels(step), steps[step]);
+      for (int i = 0; i < Order::kSteps; ++i) {
+        mma(product, lane.levels(group * Order::kSteps + i),
+            steps[held(group) * Order::kSteps + i]);
       }
-      Order::add(sum, part, turn, Order::scale(lane, turn), product);
+      if (turn < kInHalf) scales[turn] = Order::scale(lane, turn, own_quarter);
+      if (turn == kInHalf) sum = from_lane(sum, lane_index() | 2);
+      Order::add(sum, scales[turn % kInHalf], product);
     }
     if constexpr (Chunk::kScaled) group_sums.add_offsets(sum, lane);
   }
@@ -167,12 +181,13 @@ struct RowColumns {
 
 // The rows for RowColumns, as whole lines of 128 bytes. To load fragments would take four times the
 // requests, which then hold up the weights.
-template <class Chunk>
+template <class Chunk, int kHalves>
 struct RowLines {
   static constexpr int kLineCols = Chunk::kCols < 64 ? Chunk::kCols : 64;
-  static constexpr int kLines = Chunk::kCols / kLineCols;
+  static constexpr int kLines = Chunk::kCols / kLineCols / kHalves;
+  static constexpr int kLineStride = kHalves == 2 ? kLineCols * Chunk::kOctets : kLineCols;
 
-  // Of row lane / 8, and of the row four on. The first line waits in the table instead.
+  // For column lane / 8 of B, and the one four on. The first line waits in the table instead.
   uint4 pieces[kLines][2];
 
   // This warp's [8, kLinePitch] bytes of shared memory.
@@ -188,17 +203,19 @@ struct RowLines {
     const unsigned lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const Bfloat16* own = rows(4 * i + lane / 8) + lane * 8 % kLineCols;
+      const Bfloat16* own =
+          (kHalves == 2 ? rows(lane / 8) + (1 - i) * 4 * Chunk::kGroup : rows(4 * i + lane / 8)) +
+          lane * 8 % kLineCols;
       async_copy_16(shared_address(place_of(lane, i)), own);
 #pragma unroll
       for (int line = 1; line < kLines; ++line) {
-        pieces[line][i] = *reinterpret_cast<const uint4*>(own + line * kLineCols);
+        pieces[line][i] = *reinterpret_cast<const uint4*>(own + line * kLineStride);
       }
     }
   }
 
   __device__ auto columns() const {
-    RowColumns<Chunk, Bfloat16> x;
+    RowColumns<Chunk, Bfloat16, kHalves> x;
     const unsigned lane = fresh_lane_index();
     const uint32_t from = shared_address(table()) + lane % 8 * kLinePitch + lane / 8 * 16;
     wait_for_async_copies();
@@ -220,7 +237,7 @@ struct RowLines {
 };
 
 // One row and a scaled chunk: a group in each column of B. Of a group's product only its own column
-// counts, so each lane scales two groups of every eight, not all of them.
+// counts, so a lane needs the scales of two groups in every eight, and the sum passes along a quad.
 template <class Chunk>
 struct GroupColumns {
   static constexpr int kGroupSteps = Chunk::kGroup / 16;
@@ -259,41 +276,40 @@ struct GroupColumns {
     return c;
   }
 
-  // Only x and z of a quad's first lane have a row.
+  // Only x and z have a row.
   __device__ void multiply(float4& sum, const typename Chunk::Lane& lane) const {
-    float2 part{};
+    float4 scales[Chunk::kOctets];
 #pragma unroll
-    for (int octet = 0; octet < Chunk::kOctets; ++octet) {
-      float4 own{};
-#pragma unroll
-      for (int t = 0; t < 4; ++t) {
-        const float4 even = product(lane, 8 * octet + 2 * t);
-        const float4 odd = product(lane, 8 * octet + 2 * t + 1);
-        const bool keep = t == 0 || t == lane_in_quad();
-        own = {keep ? even.x : own.x, keep ? even.z : own.y, keep ? odd.y : own.z,
-               keep ? odd.w : own.w};
-      }
-      const float4 scales = lane.scales(octet, lane_in_quad());
-      part = {fmaf(scales.z, own.z, fmaf(scales.x, own.x, part.x)),
-              fmaf(scales.w, own.w, fmaf(scales.y, own.y, part.y))};
-    }
+    for (int i = 0; i < Chunk::kOctets; ++i) scales[i] = lane.scales(i, lane_in_quad());
+    float2 total{sum.x, sum.z};
 #pragma unroll
     for (int t = 0; t < 4; ++t) {
-      sum.x += t == 0 ? part.x : __shfl_xor_sync(kAllLanes, part.x, t);
-      sum.z += t == 0 ? part.y : __shfl_xor_sync(kAllLanes, part.y, t);
+#pragma unroll
+      for (int i = 0; i < Chunk::kOctets; ++i) {
+        const float4 even = product(lane, 8 * i + 2 * t);
+        const float4 odd = product(lane, 8 * i + 2 * t + 1);
+        total = {fmaf(scales[i].z, odd.y, fmaf(scales[i].x, even.x, total.x)),
+                 fmaf(scales[i].w, odd.w, fmaf(scales[i].y, even.z, total.y))};
+      }
+      total = from_lane<4>(total, t);
     }
+    sum = {total.x, 0, total.y, 0};
     group_sums.add_offsets(sum, lane);
   }
 };
 
+template <class Chunk, int kRows>
+constexpr int kHalvesFor = kRows == 4 && Chunk::kScaled ? 2 : 1;
+
 template <class Chunk, class Value, int kRows>
-using Columns =
-    std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>, RowColumns<Chunk, Value>>;
+using Columns = std::conditional_t<kRows == 1 && Chunk::kScaled, GroupColumns<Chunk>,
+                                   RowColumns<Chunk, Value, kHalvesFor<Chunk, kRows>>>;
 
 // The same, on their way from global memory.
 template <class Chunk, class Value, int kRows>
-using Arriving = std::conditional_t<loads_lines(kRows, sizeof(Value) == 4), RowLines<Chunk>,
-                                    Columns<Chunk, Value, kRows>>;
+using Arriving =
+    std::conditional_t<loads_lines(kRows, sizeof(Value) == 4),
+                       RowLines<Chunk, kHalvesFor<Chunk, kRows>>, Columns<Chunk, Value, kRows>>;
 
 // sums[i] += the chunk's escapes * batch i
 template <int kBatches, class Rows>

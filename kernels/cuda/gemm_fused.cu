@@ -116,7 +116,6 @@ class Multiplier {
         ring_(shared_memory() + GemmPlan::kPanelsBytes + warp * Ring::kBarrierBytes,
               shared_memory() + GemmPlan::kRingsOffset + warp * plan.ring_bytes, plan.ring_bytes,
               part.chunk_bytes, evict_normal_policy()),
-        turns_(warp),
         to_push_(plan, part) {}
 
   __device__ __forceinline__ void run() {
@@ -183,7 +182,6 @@ class Multiplier {
 #pragma unroll
       for (uint4& fragment : a) pin(fragment);
       const uint32_t panel = panels_.take();
-      turns_.take();
       begin_products();
 #pragma unroll
       for (int i = 0; i < kPanelSteps; ++i) {
@@ -193,7 +191,6 @@ class Multiplier {
         }
       }
       end_products();
-      turns_.pass();
       if (step == 0) continue;
       wait_for_products<1>();
       panels_.release(2);
@@ -258,7 +255,6 @@ class Multiplier {
   int warp_;
   Ring ring_;
   Panels<kRows> panels_;
-  Turns turns_;
   Tasks to_push_;
   const std::byte* next_chunk_ = nullptr;
   int chunks_left_ = 0;  // of that task, to push

@@ -25,6 +25,7 @@ class HeadReader {
     for (int i = 0; i < kDim / 32; ++i) {
       const int dim = min(32 * i + lane_index(), attention.cache.head_dim - 1);
       const int partner = partner_of(rotation, dim);
+      partners_[i] = computed_now(partner);
       const int first = min(dim, partner);
       const int pair = rotation.pairing == RopePairing::kNeighbours ? first / 2 : first;
       float2 turn = turn_of(rotation, attention.rows[row], min(pair, rotation.n_pairs - 1));
@@ -49,7 +50,7 @@ class HeadReader {
     for (int i = 0; i < kDim / 32; ++i) {
       const int dim = 32 * i + lane_index();
       raw.own.values[i] = dim < head_dim ? x[dim] : 0;
-      raw.partner.values[i] = dim < head_dim ? x[partner_of(attention_.rotation, dim)] : 0;
+      raw.partner.values[i] = dim < head_dim ? x[partners_[i]] : 0;
     }
     return raw;
   }
@@ -97,6 +98,7 @@ class HeadReader {
 
   const Attention& attention_;
   const float* qkv_;
+  int partners_[kDim / 32];
   float2 query_factors_[kDim / 32], key_factors_[kDim / 32];
 };
 

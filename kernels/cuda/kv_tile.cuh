@@ -1,6 +1,6 @@
-// The keys or the values of one KV head at 16 positions, laid out as B fragments.
+// The keys or the values of one KV head at 16 positions, laid out for the tensor cores.
 //
-// Each step of 16 dimensions is two fragments, which a lane reads with one load: for keys, of
+// Each step of 16 dimensions is two B fragments, which a lane reads with one load: for keys, of
 // positions 0 to 7 and 8 to 15; for values, of the step's first and last eight dimensions.
 #pragma once
 
@@ -33,12 +33,39 @@ __device__ inline Place place_of(KvHalf half, int position, int dim) {
   return {n % 8 * 4 + k % 8 / 2, n / 8 * 4 + k / 8 * 2 + k % 2};
 }
 
-template <class Value, int kHeadDim>
-struct PlainTile {
-  using Query = Value;
+// In the [8, 8] matrices that both ldmatrix and wgmma read.
+template <int kHeadDim>
+struct alignas(16) Bfloat16Tile {
+  using Query = Bfloat16;
   static constexpr int kDim = kHeadDim;
 
-  LaneValues<Value> steps[kDim / 16][32];
+  Bfloat16 matrices[2][kDim / 8][8][8];  // [position / 8, dim / 8, position % 8, dim % 8]
+
+  __device__ void store(KvHalf /*half*/, unsigned position, const Head<kDim>& head) {
+    const unsigned lane = fresh_lane_index();
+#pragma unroll
+    for (int i = 0; i < kDim / 32; ++i) {
+      assign(matrices[position / 8][4 * i + lane / 8][position % 8][lane % 8], head.values[i]);
+    }
+  }
+
+  // Of a tile in shared memory. x and y are the first fragment, z and w the second.
+  __device__ FragmentA<1> fragments(KvHalf half, int step) const {
+    const int n = lane_index() / 16;
+    const int k = lane_index() / 8 % 2;
+    const auto row_of = [&](int positions, int dims) {
+      return shared_address(matrices[positions][2 * step + dims][lane_index() % 8]);
+    };
+    return {half == KvHalf::kKeys ? load_matrices(row_of(n, k)) : load_transposed(row_of(k, n))};
+  }
+};
+
+template <int kHeadDim>
+struct FloatTile {
+  using Query = float;
+  static constexpr int kDim = kHeadDim;
+
+  LaneValues<float> steps[kDim / 16][32];
 
   __device__ void store(KvHalf half, int position, const Head<kDim>& head) {
     const unsigned lane = fresh_lane_index();
@@ -50,7 +77,6 @@ struct PlainTile {
     }
   }
 
-  // x and y are the first B fragment, z and w the second.
   __device__ auto fragments(KvHalf /*half*/, int step) const {
     return load_fragment(steps[step][lane_index()]);
   }
@@ -105,11 +131,11 @@ __device__ inline int32_t page_of(const KvCache& cache, int slot, int tile) {
   return cache.page_tables[slot * cache.table_size + tile / kTilesInPage];
 }
 
-// The tile of values follows it.
+// The tile of values lies kTilesInPage on.
 template <class Tile>
 __device__ inline Tile* key_tile_in(const KvCache& cache, int64_t page, int kv_head, int tile) {
   return reinterpret_cast<Tile*>(cache.pages) +
-         2 * ((page * cache.n_kv_heads + kv_head) * kTilesInPage + tile % kTilesInPage);
+         ((page * cache.n_kv_heads + kv_head) * 2 * kTilesInPage + tile % kTilesInPage);
 }
 
 template <class Tile>
@@ -130,9 +156,9 @@ void visit_tile(const KvCache& cache, const Visit& visit) {
     if (padded_head_dim(cache.head_dim) != kDim) return;
     switch (cache.format) {
       case KvFormat::kBfloat16:
-        return visit(std::type_identity<PlainTile<Bfloat16, kDim>>{});
+        return visit(std::type_identity<Bfloat16Tile<kDim>>{});
       case KvFormat::kFloat32:
-        return visit(std::type_identity<PlainTile<float, kDim>>{});
+        return visit(std::type_identity<FloatTile<kDim>>{});
       case KvFormat::kQ8:
         return visit(std::type_identity<Q8Tile<kDim>>{});
     }

@@ -20,6 +20,8 @@ enum class Layout : uint8_t { kBf12 = 0xff };  // bfloat16 in 12 bits, without l
 
 constexpr Layout layout_of(WeightType type) { return static_cast<Layout>(type); }
 
+constexpr int kScaledCols = 256;  // of a quantised type's chunk; the others have fewer
+
 struct ChunkShape {
   int cols = 0, bytes = 0;
 };
@@ -53,6 +55,7 @@ struct Segment {
 
   LLAMARADA_SHARED int n_tiles() const { return ceil_div(n_rows, kTileRows); }
   LLAMARADA_SHARED int n_bands() const { return ceil_div(n_rows, kTileRows * kBandTiles); }
+  int64_t bytes() const { return int64_t{n_tiles()} * n_chunks * chunk_shape(layout).bytes; }
 };
 
 // Segments of one width, stacked by rows.
@@ -65,8 +68,14 @@ struct Matrix {
   // Of gate and up weights only: they take turns in runs of this many rows. With half a tile, one
   // block has both factors of a hidden value.
   int gate_run = 0;
-  // The matrix that a step takes next but one.
-  const Matrix* later = nullptr;
+  // The matrix that a step takes next.
+  const Matrix* next = nullptr;
+
+  int64_t bytes() const {
+    int64_t sum = 0;
+    for (int i = 0; i < n_segments; ++i) sum += segments[i].bytes();
+    return sum;
+  }
 
   int n_rows() const {
     return segments[n_segments - 1].first_row + segments[n_segments - 1].n_rows;

@@ -33,7 +33,7 @@ int largest(std::span<const SegmentPlan> parts, int SegmentPlan::* size) {
 
 // Shared memory holds each warp's partial sums for `depth` tiles, and then the rings.
 void divide_memory(const Gpu& gpu, std::span<SegmentPlan> parts, int at_once, MatvecPlan& plan) {
-  const int depth_bytes = kStageWarps * 8 * lanes_with_rows(plan.input.n_rows) *
+  const int depth_bytes = kStageWarps * 8 * lanes_with_rows(at_once, plan.input.n_rows) *
                           static_cast<int>(at_once == 1 ? sizeof(float2) : sizeof(float4));
   plan.shared_bytes = gpu.stage_shared;
   const int most_tiles = block_tiles(std::ranges::max(parts, {}, block_tiles));
@@ -84,6 +84,9 @@ void divide_wide_memory(const Gpu& gpu, std::span<const SegmentPlan> parts, int 
 void launch_wide(const Gpu& gpu, const WayScratch& scratch, std::span<SegmentPlan> parts,
                  MatvecPlan& plan) {
   divide_wide_memory(gpu, parts, plan.input.n_rows, plan);
+  // The wait for a residual would hold up the products.
+  plan.wide_finishes =
+      plan.epilogue != Epilogue::kAdd && largest(parts, &SegmentPlan::sums_each) == 1;
   int most_chunks = 0;
   for (std::byte* next = scratch.staged.get(); SegmentPlan& part : parts) {
     part.staged = next;
@@ -92,27 +95,27 @@ void launch_wide(const Gpu& gpu, const WayScratch& scratch, std::span<SegmentPla
   }
   launch_matvec_stage(gpu, plan, static_cast<int>(parts.size()), most_chunks);
   launch_wide_matvec(gpu, plan);
-  launch_matvec_finish(gpu, plan);
+  if (!plan.wide_finishes) launch_matvec_finish(gpu, plan);
 }
 
-// What is sent for early, to keep memory busy between kernels.
+// What is sent for early, to keep memory busy between kernels. With attention's share, these about
+// fill L2: more would push out what is still to be read.
 void plan_early_loads(const Gpu& gpu, const Matrix& matrix, std::span<SegmentPlan> parts,
                       MatvecPlan& plan) {
   const int n_warps = gpu.n_sms * kStageWarps;
-  // The gate's matvec waits longest, through attention and the small matvec after it. When it ends,
-  // the next but one has time enough to fill its rings.
-  const bool gates = plan.epilogue == Epilogue::kGate;
-  const int own_bytes = gates ? gpu.l2_bytes / 5 / n_warps : 0;
-  const int later_bytes = gates ? 0 : gpu.l2_bytes / 6 / n_warps;
+  // The gate's matvec waits longest, through attention and the small matvec after it. One that is
+  // smaller than L2 has enough already, and would only slow those two.
+  const int64_t beyond_l2 = std::max<int64_t>(matrix.bytes() - gpu.l2_bytes, 0);
+  const int64_t own_bytes =
+      plan.epilogue == Epilogue::kGate ? std::min<int64_t>(beyond_l2, gpu.l2_bytes * 2 / 7) : 0;
   for (SegmentPlan& part : parts) {
-    part.chunk_ns =
-        static_cast<int>(static_cast<float>(part.chunk_bytes * n_warps) / gpu.bytes_per_ns);
-    part.n_prefetched = own_bytes / part.chunk_bytes;
+    part.chunk_ns = gpu.ns_for_each_warp(part.chunk_bytes);
+    part.n_prefetched = static_cast<int>(own_bytes / n_warps / part.chunk_bytes);
   }
-  const Segment& later = matrix.later->segments[0];
-  const int64_t bytes = int64_t{later.n_tiles()} * later.n_chunks * chunk_shape(later.layout).bytes;
-  const int stride = static_cast<int>(bytes / n_warps / 16 * 16);
-  plan.later = {later.chunks, stride, std::min(stride, later_bytes / 16 * 16)};
+  if (plan.epilogue == Epilogue::kStore) return;  // attention or the sampler follows
+  const Segment& later = matrix.next->next->segments[0];
+  const int stride = static_cast<int>(later.bytes() / n_warps / 16 * 16);
+  plan.later = {later.chunks, stride, std::min(stride, gpu.l2_bytes / 10 / n_warps / 16 * 16)};
 }
 
 // Blocks share a band where that ends sooner, though each way's sums then take a trip to memory.
@@ -158,13 +161,16 @@ std::span<SegmentPlan> divide_matrix(const Gpu& gpu, const Matrix& matrix, Matve
 // `whole` has the input and the epilogue.
 void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const MatvecPlan& whole) {
   MatvecPlan plan = whole;
+  plan.norms = scratch.norms.get();
   plan.way_sums = scratch.sums.get();
   const std::span parts = divide_matrix(gpu, matrix, plan);
   const MatvecInput& input = whole.input;
   const int at_most = most_rows(gpu, parts, plan);
   // Where an SM holds two blocks, a second batch finds its weights in L2, and fills the gaps
-  // between the first one's instructions.
-  const int most_narrow = gpu.stage_shared < gpu.max_shared ? 16 : 8;
+  // between the first one's instructions. Unquantised weights gain more from the wide kernel's
+  // rings.
+  const bool is_quantised = parts[0].chunk_cols == kScaledCols;
+  const int most_narrow = gpu.stage_shared < gpu.max_shared && is_quantised ? 16 : 8;
   for (int first = 0; first < input.n_rows; first += at_most) {
     const int n_rows = std::min(at_most, input.n_rows - first);
     plan.input = {from_row(input.x, first), n_rows, from_row(input.squares, first), input.eps};
@@ -180,6 +186,8 @@ void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const 
       launch.operator()<float, 8>();
     } else if (n_rows == 1) {
       launch.operator()<Bfloat16, 1>();
+    } else if (n_rows <= 4) {
+      launch.operator()<Bfloat16, 4>();
     } else if (n_rows <= most_narrow) {
       launch.operator()<Bfloat16, 8>();
     } else {
@@ -195,6 +203,7 @@ void run(const Gpu& gpu, const WayScratch& scratch, const Matrix& matrix, const 
 WayScratch::WayScratch(const Gpu& gpu, int most_rows, int most_cols)
     : staged(device_array<std::byte>(Matrix::kMaxSegments * padded_stride(most_cols) / 32 *
                                      staged_bytes(MatvecPlan::kMaxRows, 32))),
+      norms(gpu.zeros<float>(MatvecPlan::kMaxRows)),
       sums(device_array<float4>((int64_t{gpu.n_sms} * kBandTiles * kStageWarps +
                                  most_rows / kTileRows + Matrix::kMaxSegments) *
                                 (MatvecPlan::kMaxRows / 8 * 32))) {}

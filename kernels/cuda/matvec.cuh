@@ -84,7 +84,7 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
 
   Arriving<Chunk, Value, kRows> ahead;
   if constexpr (kLoadsAhead) ahead.load(rows_at(share.way));
-  share_norms<1>(plan, batch_row<kRows>() + share.warp);  // while those arrive
+  find_norm(plan, batch_row<kRows>() + share.warp, shared_norms());  // while those arrive
 #pragma unroll 1
   for (int chunk = share.way; chunk < n_chunks && share.team < n_tiles; chunk += part.ways) {
     if constexpr (!kLoadsAhead) ahead.load(rows_at(chunk));
@@ -100,13 +100,15 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
 #pragma unroll 1
     for (int tile = share.team; tile < n_tiles; tile += share.n_teams) {
       const typename Chunk::Lane lane(ring.front<Chunk>());
-      auto& partial = partials.at(share.way, tile, quad_index(), lane_in_quad());
+      auto& partial =
+          partials.at(share.way, tile, quad_index(), lane_in_quad() % ceil_div(kRows, 2));
       float4 sums[1] = {};
-      if (has_rows && chunk != share.way) sums[0] = partial.fragment();
+      if ((kRows < 8 || has_rows) && chunk != share.way) sums[0] = partial.fragment();
       x.multiply(sums[0], lane);
       if constexpr (Chunk::kHasEscapes) {
         add_escapes(sums, lane, part.segment.overflow, rows_at(chunk));
       }
+      if (kRows < 8) __syncwarp();  // other lanes have read it too
       if (has_rows) partial.set(sums[0]);
       ring.pop_and_push(lookahead.next<Chunk>(), lookahead.has_next());
       lookahead.advance();
@@ -117,7 +119,9 @@ __device__ inline void multiply_round(const MatvecPlan& plan, const SegmentPlan&
 // Fills the ring, and then L2, for as long as the kernel before runs.
 __device__ inline void load_until_ready(const MatvecPlan& plan, const SegmentPlan& part,
                                         const Share& share, Ring& ring, Lookahead& lookahead) {
-  Pacer pacer(shared_memory() + MatvecPlan::kPacerOffset, share.warp);
+  std::byte* barrier = shared_memory() + MatvecPlan::kPacerOffset;
+  Pacer::init(barrier);
+  Pacer pacer(barrier, share.warp == kStageWarps - 1);
 #pragma unroll 1
   for (int slot = 0; slot < ring.n_slots() && lookahead.has_next(); ++slot, lookahead.advance()) {
     if (slot > 0) pacer.pause(part.chunk_ns);

@@ -33,6 +33,7 @@ struct WayScratch {
   WayScratch(const Gpu& gpu, int most_rows, int most_cols);
 
   DeviceArray<std::byte> staged;  // StagedRows: [segment, column of chunks]
+  DeviceArray<float> norms;       // 1 / rms of each row
   DeviceArray<float4> sums;       // C fragments: [segment, tile, way, batch of eight rows, lane]
 };
 

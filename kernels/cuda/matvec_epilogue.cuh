@@ -12,28 +12,25 @@ __device__ inline float* shared_norms() {
   return reinterpret_cast<float*>(shared_memory() + MatvecPlan::kNormsOffset);
 }
 
-// Puts the rows' 1 / rms in shared memory, if they have yet to be divided by it. A warp takes kEach
-// rows, from `first_row` on.
-template <int kEach>
-__device__ inline void share_norms(const MatvecPlan& plan, int first_row) {
+// A warp puts a row's 1 / rms in `norms`, if the row has yet to be divided by it.
+__device__ inline void find_norm(const MatvecPlan& plan, int row, float* norms) {
   const MatvecInput& input = plan.input;
-  if (input.squares.data == nullptr || first_row >= input.n_rows) return;
-  float sums[kEach] = {};
+  if (input.squares.data == nullptr || row >= input.n_rows) return;
+  float sum = 0;
 #pragma unroll 1
   for (int first = 0; first < input.squares.stride; first += kColumnPadding) {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const float* row = input.squares.row(min(first_row + i, input.n_rows - 1));
-      const float4 a = reinterpret_cast<const float4*>(row + first)[lane_index()];
-      const float4 b = reinterpret_cast<const float4*>(row + first)[lane_index() + 32];
-      sums[i] += ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
-    }
+    const auto* fours = reinterpret_cast<const float4*>(input.squares.row(row) + first);
+    const float4 a = fours[lane_index()];
+    const float4 b = fours[lane_index() + 32];
+    sum += ((a.x + a.y) + (a.z + a.w)) + ((b.x + b.y) + (b.z + b.w));
   }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const float mean_square = fmaf(lanes_sum(sums[i]), plan.inverse_cols, input.eps);
-    if (lane_index() == 0) shared_norms()[first_row + i] = rsqrtf(mean_square);
-  }
+  const float mean_square = fmaf(lanes_sum(sum), plan.inverse_cols, input.eps);
+  if (lane_index() == 0) norms[row] = rsqrtf(mean_square);
+}
+
+// With many rows, matvec_stage.cu has found them. A barrier follows.
+__device__ inline void load_norms(const MatvecPlan& plan) {
+  if (threadIdx.x < MatvecPlan::kMaxRows) shared_norms()[threadIdx.x] = plan.norms[threadIdx.x];
 }
 
 // A lane's outputs for one of the step's rows: those of a tile's rows g and g + 8.
@@ -51,6 +48,13 @@ struct Output {
     if (n_rows > 0 && upper + 8 < segment.n_rows) visit(segment.first_row + upper + 8, pair.y);
   }
 
+  __device__ float2 vector(const MatvecPlan& plan, const Segment& segment) const {
+    float2 pair{};
+    if (plan.vector == nullptr) return pair;
+    for_each_col(segment, pair, [&](int col, float& to) { to = plan.vector[col]; });
+    return pair;
+  }
+
   __device__ bool has_residual(const MatvecPlan& plan) const {
     return plan.epilogue == Epilogue::kAdd && n_rows > 0;
   }
@@ -61,7 +65,7 @@ struct Output {
   }
 };
 
-// The whole warp calls this, after share_norms and a barrier.
+// The whole warp calls this, once the rows' norms are in shared memory.
 __device__ inline void finish(const MatvecPlan& plan, const Segment& segment, const Output& output,
                               float2 product, float2 vector, float2 residual) {
   const int row = output.row;

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/matvec_epilogue.cuh"
-#include "kernels/cuda/warpgroup.cuh"
+#include "kernels/cuda/staged_product.cuh"
 
 namespace llamarada::cuda {
 namespace {
@@ -38,10 +38,7 @@ __device__ __forceinline__ void finish_tiles(const MatvecPlan& plan, const Segme
       if (j >= part.sums_each) continue;
       sums[i][j] = plan.way_sums_of(part, output.tile, j)[32 * blockIdx.y + lane_index()];
     }
-    if (plan.vector != nullptr) {
-      output.for_each_col(part.segment, vectors[i],
-                          [&](int col, float& to) { to = plan.vector[col]; });
-    }
+    vectors[i] = output.vector(plan, part.segment);
 #pragma unroll
     for (int j = 0; j < 2; ++j) {
       const Output row = output.next_row(j);
@@ -59,10 +56,10 @@ __device__ __forceinline__ void finish_tiles(const MatvecPlan& plan, const Segme
   }
 }
 
-__global__ void __maxnreg__(kHasWarpgroups ? 64 : 128)
+__global__ void __maxnreg__(kRegistersBesideWide)
     finish_matvec(const __grid_constant__ MatvecPlan plan) {
   release_next_kernel();
-  share_norms<8 / kWarps>(plan, 8 * static_cast<int>(blockIdx.y) + 8 / kWarps * warp_index());
+  load_norms(plan);
   __syncthreads();
   wait_for_previous_kernel();
   const int n_warps = kWarps * static_cast<int>(gridDim.x);

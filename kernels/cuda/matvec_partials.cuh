@@ -8,7 +8,7 @@ namespace llamarada::cuda {
 // The first of this block's rows.
 template <int kRows>
 __device__ inline int batch_row() {
-  return kRows == 1 ? 0 : 8 * static_cast<int>(blockIdx.x);
+  return kRows < 8 ? 0 : 8 * static_cast<int>(blockIdx.x);
 }
 
 // A lane's part of a C fragment: for each of its step's rows, the tile's rows g and g + 8.
@@ -32,15 +32,12 @@ struct alignas(8 * kCount) LaneSums {
 // LaneSums in shared memory: [way, tile, quad, lane with rows].
 template <int kRows>
 struct Partials {
-  static constexpr int kRowsEach = kRows == 1 ? 1 : 2;
-  using Sums = LaneSums<kRowsEach>;
+  using Sums = LaneSums<kRows == 1 ? 1 : 2>;
 
   int offset, round_tiles, n_lanes;
 
   __device__ Partials(const SegmentPlan& part, int n_rows, int offset)
-      : offset(offset),
-        round_tiles(part.round_tiles),
-        n_lanes(kRows == 1 ? 1 : lanes_with_rows(n_rows)) {}
+      : offset(offset), round_tiles(part.round_tiles), n_lanes(lanes_with_rows(kRows, n_rows)) {}
 
   __device__ Sums& at(int way, int tile, int quad, int lane) const {
     auto* all = reinterpret_cast<Sums*>(shared_memory() + offset);
@@ -89,8 +86,8 @@ class Finisher {
   }
 
  private:
-  using Sums = typename Partials<kRows>::Sums;
-  static constexpr int kRowsEach = Partials<kRows>::kRowsEach;
+  static constexpr int kRowsEach = kRows == 8 ? 2 : 1;  // of a lane
+  using Sums = LaneSums<kRowsEach>;
 
   struct Fetched {
     float2 vector, residual[2];
@@ -100,7 +97,7 @@ class Finisher {
   __device__ Output output_at(int turn, int round_tile, int n_tiles) const {
     const unsigned lane = fresh_lane_index();
     const int tile = round_tile + (kRows == 1 ? 4 * turn + lane % 4 : turn);
-    const int row = kRows == 1 ? 0 : batch_row<kRows>() + lane % 4 * 2;
+    const int row = kRows == 1 ? 0 : batch_row<kRows>() + lane % 4 * kRowsEach;
     const bool in_round = tile < round_tile + n_tiles;
     return {tile, static_cast<int>(lane / 4), row, in_round ? plan_.input.n_rows - row : 0};
   }
@@ -133,8 +130,9 @@ class Finisher {
 #pragma unroll
     for (int way = 0; way < kStageWarps; ++way) {
       Sums part;
+      const auto& first = partials.at(way, output.tile - round_tile, output.quad, 0);
       if (way < part_.ways)
-        part = partials.at(way, output.tile - round_tile, output.quad, output.row % 8 / 2);
+        part = reinterpret_cast<const Sums*>(&first)[output.row % 8 / kRowsEach];
 #pragma unroll
       for (int i = 0; i < kRowsEach; ++i) sums.add(i, part.of_row[i]);
     }

@@ -26,9 +26,9 @@ struct SegmentPlan : Part {
 
 struct MatvecPlan {
   // Shared memory starts with a ring's barriers for each warp, a float for each row, the
-  // pacer's barrier, and any tables.
+  // pacer's barrier, those of any staged rows, and any tables.
   static constexpr int kMaxRows = 64, kNormsOffset = 512, kPacerOffset = 768;
-  static constexpr int kTablesOffset = 1024;
+  static constexpr int kStagesOffset = 832, kTablesOffset = 1024;
   static constexpr int kFetchedBytes = 32 * 24;  // for each warp that finishes a tile
 
   SegmentPlan segments[Matrix::kMaxSegments];
@@ -44,7 +44,9 @@ struct MatvecPlan {
     const std::byte* start = nullptr;
     int stride = 0, bytes_each = 0;
   } later;
-  float4* way_sums = nullptr;  // as in WayScratch
+  float* norms = nullptr;  // these two are as in WayScratch
+  float4* way_sums = nullptr;
+  bool wide_finishes = false;  // and so leaves no sums there
 
   Epilogue epilogue{};
   const float* vector = nullptr;  // kStore: the bias, if any. kAdd: the norm's weights
@@ -67,10 +69,12 @@ constexpr int partials_offset(int at_once, bool float32) {
          (loads_lines(at_once, float32) ? kStageWarps * 8 * kLinePitch : 0);
 }
 
-// How many lanes of a quad have rows in a C fragment.
-constexpr int lanes_with_rows(int n_rows) { return n_rows < 8 ? ceil_div(n_rows, 2) : 4; }
+// How many lanes of a quad keep sums from a C fragment.
+constexpr int lanes_with_rows(int at_once, int n_rows) {
+  return ceil_div(at_once == 8 ? std::min(n_rows, 8) : at_once, 2);
+}
 
-// Takes one row, or batches of eight. Each instance is compiled in a file of its own.
+// Takes one row, up to four, or batches of eight. Each instance is compiled in a file of its own.
 template <class Value, int kRows>
 void launch_matvec(const Gpu& gpu, const MatvecPlan& plan);
 
@@ -79,9 +83,8 @@ constexpr int staged_rows(int n_rows) { return n_rows <= 16 ? 16 : n_rows <= 32 
 constexpr int stages_offset(int n_staged) {
   return MatvecPlan::kTablesOffset + n_staged * kBandTiles * kTileRows * 4;
 }
-// Only scaled chunks have 256 columns.
 constexpr int staged_bytes(int n_staged, int chunk_cols) {
-  return n_staged * kLineBytes * (ceil_div(chunk_cols, kPanelCols) + chunk_cols / 256);
+  return n_staged * kLineBytes * (ceil_div(chunk_cols, kPanelCols) + chunk_cols / kScaledCols);
 }
 
 // Without wgmma, B takes registers too.

@@ -1,11 +1,12 @@
 // The products of the matvec for many rows; see matvec_plan.h. matvec_stage.cu comes before it, and
-// matvec_finish.cu after.
+// matvec_finish.cu after, unless this kernel has the epilogue too.
 //
 // That many rows fit in no warp's registers, and to read them all costs a block more than its
 // weights do. So a block takes a band of tiles, one for each warp, and its warps share each column
 // of the rows in shared memory. The unit of work is one way of one band, which lets a matrix of few
 // tiles fill the GPU.
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/matvec_epilogue.cuh"
 #include "kernels/cuda/matvec_plan.h"
 #include "kernels/cuda/pacer.cuh"
 #include "kernels/cuda/ring.cuh"
@@ -40,7 +41,7 @@ class Block {
         ring_(shared_memory() + warp_ * Ring::kBarrierBytes,
               shared_memory() + plan.rings_offset + warp_ * plan.ring_bytes, plan.ring_bytes,
               part.chunk_bytes, evict_first_policy()),
-        stages_(shared_memory() + MatvecPlan::kNormsOffset, shared_memory() + stages_offset(kRows),
+        stages_(shared_memory() + MatvecPlan::kStagesOffset, shared_memory() + stages_offset(kRows),
                 plan.rings_offset - stages_offset(kRows), staged_bytes(kRows, part.chunk_cols),
                 evict_normal_policy()),
         now_{first_unit, first_unit & (part.ways - 1)},
@@ -51,7 +52,9 @@ class Block {
   __device__ __forceinline__ void run() {
     ring_.init();
     if (warp_ == 0) stages_.init();
-    Pacer pacer(shared_memory() + MatvecPlan::kPacerOffset, warp_);
+    std::byte* barrier = shared_memory() + MatvecPlan::kPacerOffset;
+    Pacer::init(barrier);
+    Pacer pacer(barrier, warp_ == kStageWarps - 1);
 #pragma unroll 1
     for (int slot = 0; slot < ring_.n_slots() && to_push_.unit < end_unit_; ++slot) {
       if (slot > 0) pacer.pause(part_.chunk_ns);
@@ -65,6 +68,10 @@ class Block {
     for (int slot = 0; slot < stages_.n_slots() && to_stage_.unit < end_unit_; ++slot) {
       if (warp_ == 0) stages_.push(part_.staged + to_stage_.chunk * stage_bytes, stage_bytes);
       to_stage_.advance(part_);
+    }
+    if (plan_.wide_finishes) {
+      load_norms(plan_);
+      __syncthreads();
     }
 
     while (now_.unit < end_unit_) {
@@ -104,7 +111,7 @@ class Block {
     const Rows& rows = stages_.front<Rows>();
     rows.multiply(sums, lane);
     if constexpr (Chunk::kHasEscapes) add_escapes(sums, lane, part_.segment.overflow, rows);
-    __syncthreads();
+    release_slot(warp_ == 0, 1 + stages_.oldest_slot(), kStageThreads);
     stages_.pop_and_push(reinterpret_cast<const Rows*>(part_.staged) + to_stage_.chunk,
                          warp_ == 0 && to_stage_.unit < end_unit_);
     to_stage_.advance(part_);
@@ -123,15 +130,30 @@ class Block {
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) sums[i] = total[32 * i] + sums[i];
     }
-    if (adds && way < part_.ways - 1) {
+    const bool is_last = way == part_.ways - 1;
+    const int tile = tile_of(column);
+    if (adds && (!is_last || plan_.wide_finishes)) {
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) total[32 * i] = sums[i];
-    } else if (const int tile = tile_of(column); tile < part_.segment.n_tiles()) {
+      if (is_last && tile < part_.segment.n_tiles()) finish_tile(tile, total, lane);
+    } else if (tile < part_.segment.n_tiles()) {
       float4* to = plan_.way_sums_of(part_, tile, adds ? 0 : way) + lane;
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) {
         if (8 * i < plan_.input.n_rows) to[32 * i] = sums[i];
       }
+    }
+  }
+
+  __device__ void finish_tile(int tile, const float4* total, unsigned lane) const {
+    const int row = static_cast<int>(lane % 4 * 2);
+    Output output{tile, static_cast<int>(lane / 4), row, plan_.input.n_rows - row};
+    const float2 bias = output.vector(plan_, part_.segment);
+#pragma unroll 2
+    for (int i = 0; i < kRows / 8; ++i, output = output.next_row(8)) {
+      const float4 c = total[32 * i];
+      finish(plan_, part_.segment, output, {c.x, c.z}, bias, {});
+      finish(plan_, part_.segment, output.next_row(1), {c.y, c.w}, bias, {});
     }
   }
 
@@ -143,10 +165,8 @@ class Block {
   Column now_, to_stage_, to_push_;
 };
 
-// Leaves registers for a block of matvec_finish.cu, so that each kernel can start beside the other.
 template <int kRows>
-__global__ void __maxnreg__(kHasWarpgroups ? 224 : 255)
-    wide_matvec(const __grid_constant__ MatvecPlan plan) {
+__global__ void __maxnreg__(kWideRegisters) wide_matvec(const __grid_constant__ MatvecPlan plan) {
   const SegmentPlan& part = part_of(plan.segments, static_cast<int>(blockIdx.x));
   const unsigned n_sums = part.segment.n_bands() * part.sums_each;
   const int ways_in_sum = part.sums_each > 1 ? 1 : part.ways;

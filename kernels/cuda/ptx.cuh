@@ -40,6 +40,11 @@ __device__ inline float computed_now(float value) {
   return value;
 }
 
+__device__ inline int computed_now(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // The lane's index, read anew, so that the compiler keeps no address made from it in a register.
 __device__ inline unsigned fresh_lane_index() {
   unsigned lane;
@@ -126,37 +131,30 @@ __device__ inline void barrier_init(uint32_t barrier, int arrivals) {
 __device__ inline bool barrier_has_passed(uint32_t barrier, int parity) {
   uint32_t passed;
   asm volatile(
-      "{.reg .pred p;\n"
-#if __CUDA_ARCH__ >= 900
-      "mbarrier.try_wait.parity.shared.b64 p, [%1], %2;\n"
-#else
-      "mbarrier.test_wait.parity.shared.b64 p, [%1], %2;\n"
-#endif
-      "selp.b32 %0, 1, 0, p;}"
+      "{.reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
       : "=r"(passed)
       : "r"(barrier), "r"(parity)
       : "memory");
   return passed != 0;
 }
 
-// From sm_90: sleeps until the barrier's first phase ends, for about `ns` at most.
-__device__ inline bool barrier_passes_within([[maybe_unused]] uint32_t barrier,
-                                             [[maybe_unused]] int ns) {
-  uint32_t passed = 1;
+// The same, but from sm_90 it first waits a while.
+__device__ inline bool barrier_passes_soon(uint32_t barrier, int parity) {
 #if __CUDA_ARCH__ >= 900
+  uint32_t passed;
   asm volatile(
-      "{.reg .pred p;\n"
-      "mbarrier.try_wait.parity.shared.b64 p, [%1], 0, %2;\n"
-      "selp.b32 %0, 1, 0, p;}"
+      "{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p;}"
       : "=r"(passed)
-      : "r"(barrier), "r"(ns)
+      : "r"(barrier), "r"(parity)
       : "memory");
-#endif
   return passed != 0;
+#else
+  return barrier_has_passed(barrier, parity);
+#endif
 }
 
 __device__ inline void barrier_wait(uint32_t barrier, int parity) {
-  while (!barrier_has_passed(barrier, parity)) {
+  while (!barrier_passes_soon(barrier, parity)) {
   }
 }
 
@@ -270,6 +268,16 @@ __device__ inline float fast_exp2(float x) {
 __device__ inline uint4 load_matrices(uint32_t row) {
   uint4 pairs;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
+               : "r"(row)
+               : "memory");
+  return pairs;
+}
+
+// The same, but the lane gets pair t of each one's column g.
+__device__ inline uint4 load_transposed(uint32_t row) {
+  uint4 pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(pairs.x), "=r"(pairs.y), "=r"(pairs.z), "=r"(pairs.w)
                : "r"(row)
                : "memory");

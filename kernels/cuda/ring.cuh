@@ -29,6 +29,7 @@ class Ring {
   }
 
   __device__ int n_slots() const { return n_slots_; }
+  __device__ int oldest_slot() const { return head_; }
 
   template <class Piece>
   __device__ void push(const Piece* from, int bytes = sizeof(Piece)) {
@@ -48,6 +49,13 @@ class Ring {
       head_ = 0;
       parity_ ^= 1;
     }
+  }
+
+  template <class Piece>
+  __device__ Piece& take() {
+    Piece& piece = front<Piece>();
+    pop();
+    return piece;
   }
 
   // For a ring that is kept full: the next piece, if there is one, takes the slot of the oldest.

@@ -59,6 +59,12 @@ struct Gpu {
   bool warpgroups = false;  // the device and the build have wgmma
   bool pdl = true;          // programmatic dependent launch, where the device and the build have it
 
+  // What memory takes to deliver that many bytes: in all, or to each warp of a stage.
+  int ns_for(int64_t bytes) const {
+    return static_cast<int>(static_cast<float>(bytes) / bytes_per_ns);
+  }
+  int ns_for_each_warp(int bytes) const { return ns_for(int64_t{bytes} * n_sms * kStageWarps); }
+
   // Both are queued on the stream. Host memory that is not pinned is free again on return.
   void copy(void* to, const void* from, int64_t bytes) const;
   void clear(void* data, int64_t bytes) const;

@@ -15,13 +15,12 @@ template <class Value, int kDim>
 struct QueryTile {
   LaneValues<Value> steps[kDim / 16][32];
 
-  __device__ void store(int query, const Head<kDim>& head) {
+  __device__ void store(unsigned query, const Head<kDim>& head) {
     const unsigned lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < kDim / 32; ++i) {
-      const int dim = 32 * i + lane;
-      auto& [values] = steps[dim / 16][query % 8 * 4 + dim % 8 / 2];
-      assign(values[dim % 16 / 8 * 4 + query / 8 * 2 + dim % 2], head.values[i]);
+      auto& [values] = steps[2 * i + lane / 16][query % 8 * 4 + lane % 8 / 2];
+      assign(values[lane % 16 / 8 * 4 + query / 8 * 2 + lane % 2], head.values[i]);
     }
   }
 };
@@ -66,7 +65,6 @@ struct RunningSoftmax {
     mma(c[1], a, second);
   }
 
-  // Here and below, tiles of keys or values lie two apart, as in a page.
   __device__ void score(const Queries* queries, const Tile* keys) {
 #pragma unroll
     for (auto& row : scores) {
@@ -81,7 +79,7 @@ struct RunningSoftmax {
         a[q] = load_fragment(queries[q].steps[step][lane_index()]);
 #pragma unroll
       for (int k = 0; k < kKeyTiles; ++k) {
-        const auto b = keys[2 * k].fragments(KvHalf::kKeys, step);
+        const auto b = keys[k].fragments(KvHalf::kKeys, step);
 #pragma unroll
         for (int q = 0; q < kQueryTiles; ++q) multiply(&scores[q][2 * k], a[q], b);
       }
@@ -125,7 +123,8 @@ struct RunningSoftmax {
       largest[q] = top;
       total[q] = {total[q].x * decay.x, total[q].y * decay.y};
 #pragma unroll
-      for (float4& s : scores[q]) {
+      for (int i = 0; i < 2 * kKeyTiles; ++i) {
+        float4& s = scores[q][i];
         s = {weight_of(s.x * scale, top.x), weight_of(s.y * scale, top.x),
              weight_of(s.z * scale, top.y), weight_of(s.w * scale, top.y)};
         total[q] = {total[q].x + (s.x + s.y), total[q].y + (s.z + s.w)};
@@ -137,28 +136,32 @@ struct RunningSoftmax {
     }
   }
 
-  // With kPartial, only the first `n_written` positions are read: a zero weight does not hide NaN.
-  template <bool kPartial>
-  __device__ void accumulate(const Tile* values, int n_written) {
+  // Of a tile of queries for a tile of positions, after weigh.
+  __device__ FragmentA<kTerms> weights(int q, int k) const {
+    const float4& early = scores[q][2 * k];
+    const float4& late = scores[q][2 * k + 1];
+    return split_into_terms<kTerms>({early.x, early.y}, {early.z, early.w}, {late.x, late.y},
+                                    {late.z, late.w});
+  }
+
+  // Only the first `n_written` positions are read: a zero weight does not hide a NaN.
+  __device__ void accumulate(const Tile* values, int n_written = kKeyTiles * kTilePositions) {
 #pragma unroll
     for (int k = 0; k < kKeyTiles; ++k) {
       FragmentA<kTerms> a[kQueryTiles];
 #pragma unroll
-      for (int q = 0; q < kQueryTiles; ++q) {
-        const float4& early = scores[q][2 * k];
-        const float4& late = scores[q][2 * k + 1];
-        a[q] = split_into_terms<kTerms>({early.x, early.y}, {early.z, early.w}, {late.x, late.y},
-                                        {late.z, late.w});
-      }
+      for (int q = 0; q < kQueryTiles; ++q) a[q] = weights(q, k);
       const auto written = [&](int position) {
         const int left = n_written - position - 2 * lane_in_quad();
-        return !kPartial || left >= 2 ? 0xffffffffU : left == 1 ? 0xffffU : 0;
+        return n_written >= kKeyTiles * kTilePositions || left >= 2 ? 0xffffffffU
+               : left == 1                                          ? 0xffffU
+                                                                    : 0;
       };
       const uint32_t early = written(kTilePositions * k);
       const uint32_t late = written(kTilePositions * k + 8);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        auto b = values[2 * k].fragments(KvHalf::kValues, step);
+        auto b = values[k].fragments(KvHalf::kValues, step);
 #pragma unroll
         for (uint4& t : b.terms) t = {t.x & early, t.y & late, t.z & early, t.w & late};
 #pragma unroll

@@ -7,6 +7,11 @@
 
 namespace llamarada::cuda {
 
+// For each thread. With wgmma, blocks of the kernels around the wide one fit on its SM, so that
+// each kernel can start while the one before still runs.
+constexpr int kWideRegisters = kHasWarpgroups ? 224 : 255;
+constexpr int kRegistersBesideWide = kHasWarpgroups ? 64 : 128;
+
 // Where a step starts in the first of `n_rows` staged rows, before the swizzle.
 __device__ inline int step_offset(int n_rows, int step) {
   return step / kPanelSteps * n_rows * kLineBytes + step % kPanelSteps * 32;
@@ -64,7 +69,6 @@ struct StagedRows {
     };
 
     start_turn(0);
-    Sums part;
 #pragma unroll
     for (int turn = 0; turn < Order::kTurns; ++turn) {
       start_turn(turn + 1);
@@ -72,9 +76,7 @@ struct StagedRows {
       turn + 1 < Order::kTurns || Chunk::kScaled ? wait_for_products<1>() : wait_for_products<0>();
       pin(products[turn % 2]);
 #pragma unroll
-      for (int i = 0; i < kRows / 8; ++i) {
-        Order::add(sums[i], part[i], turn, scale, products[turn % 2][i]);
-      }
+      for (int i = 0; i < kRows / 8; ++i) Order::add(sums[i], scale, products[turn % 2][i]);
     }
     if constexpr (Chunk::kScaled) {
       wait_for_products<0>();

@@ -18,6 +18,18 @@ __device__ inline int warp_index() {
   return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / 32), 0);
 }
 
+// The value that a lane has, counted within each aligned run of kLanes.
+template <int kLanes = 32>
+__device__ inline float2 from_lane(const float2& two, int lane) {
+  return {__shfl_sync(kAllLanes, two.x, lane, kLanes), __shfl_sync(kAllLanes, two.y, lane, kLanes)};
+}
+
+__device__ inline float4 from_lane(const float4& four, int lane) {
+  const float2 first = from_lane(float2{four.x, four.y}, lane);
+  const float2 last = from_lane(float2{four.z, four.w}, lane);
+  return {first.x, first.y, last.x, last.y};
+}
+
 // Combines each aligned run of kLanes lanes; all of them get the result.
 template <int kLanes = 32, class T, class Combine>
 __device__ inline T lanes_reduce(T value, Combine combine) {
@@ -36,6 +48,12 @@ __device__ inline float lanes_sum(float value) {
 template <int kLanes = 32>
 __device__ inline float lanes_max(float value) {
   return lanes_reduce<kLanes>(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+// All of a block's threads have done with a slot that one warp fills again. Only that warp `waits`,
+// so the warps drift apart, and some have the tensor cores while others do the rest.
+__device__ inline void release_slot(bool waits, int barrier, int n_threads) {
+  waits ? wait_for_signal(barrier, n_threads) : signal(barrier, n_threads);
 }
 
 // Every thread of the block gets the result. `scratch` is shared, with a value for each warp, and

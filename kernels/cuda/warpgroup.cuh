@@ -54,20 +54,6 @@ __device__ inline void wait_for_products() {
   }
 }
 
-// A warp stalls until its last wgmma has started. Left alone, a block's two warpgroups would share
-// the tensor cores, end together, and leave them idle together. So they start batches in turn.
-class Turns {
- public:
-  __device__ explicit Turns(int warp) : own_(1 + warp / 4) {
-    if (own_ == 2) pass();
-  }
-  __device__ void take() const { wait_for_signal(own_, 256); }
-  __device__ void pass() const { signal(3 - own_, 256); }
-
- private:
-  int own_;
-};
-
 // PTX wants every register of C by name: the first 8, 16, 32 and 64 operands.
 #define C_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define C_16 C_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
@@ -80,27 +66,40 @@ class Turns {
 #define OUT_16(i) OUT_8(i), OUT_8((i) + 2)
 #define OUT_32(i) OUT_16(i), OUT_16((i) + 4)
 #define OUT_64(i) OUT_32(i), OUT_32((i) + 8)
-#define WGMMA(rows, count, a_and_b, adding)                                              \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " adding                                   \
-               ", 0;\n"                                                                  \
-               "wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32.bf16.bf16 {" C_##count \
-               "}, " a_and_b ", p, 1, 1, 0;}"                                            \
-               : OUT_##count(0)                                                          \
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor), "r"(adds ? 1 : 0))
+#define WGMMA(rows, count, a_and_b, adding, turned)                                          \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, " adding                                       \
+               ", 0;\n"                                                                      \
+               "wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32.bf16.bf16 {" C_##count     \
+               "}, " a_and_b ", p, 1, 1, " turned ";}"                                       \
+               : OUT_##count(0)                                                              \
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(descriptor), "r"(adds ? 1 : 0), \
+                 "n"(kTransposed ? 1 : 0))
 
-// c[i] = a * rows 8i to 8i + 7 of B, plus c[i] if it `adds`. `b + offset` is the address of a
-// step in a panel's first row; a constant `offset` costs less.
+// On sm_90a: c[i] = a * rows 8i to 8i + 7 of B, plus c[i] if it `adds`. A row's 16 values lie side
+// by side, or with kTransposed, a column's.
+template <bool kTransposed, int kBatches>
+__device__ inline void wgmma(float4 (&c)[kBatches], const uint4& a, uint64_t descriptor,
+                             bool adds) {
+  if constexpr (kBatches == 2) WGMMA(16, 8, "{%8, %9, %10, %11}, %12", "%13", "%14");
+  if constexpr (kBatches == 4) WGMMA(32, 16, "{%16, %17, %18, %19}, %20", "%21", "%22");
+  if constexpr (kBatches == 8) WGMMA(64, 32, "{%32, %33, %34, %35}, %36", "%37", "%38");
+  if constexpr (kBatches == 16) WGMMA(128, 64, "{%64, %65, %66, %67}, %68", "%69", "%70");
+}
+
+// Of a B at `b + offset`; a constant `offset` costs less. The strides are the bytes from one [8, 8]
+// matrix to the next, along a row and from batch to batch.
+__device__ inline uint64_t descriptor_of(uint32_t b, int offset, int row_stride, int batch_stride) {
+  return (b / 16 + (offset / 16 + (row_stride / 16 << 16))) | uint64_t(batch_stride / 16) << 32;
+}
+
+// The same product on any GPU, with B in panels. `b + offset` is the address of a step in a panel's
+// first row.
 template <int kBatches>
 __device__ inline void warpgroup_mma(float4 (&c)[kBatches], const uint4& a, uint32_t b, int offset,
                                      bool adds) {
   if constexpr (kHasWarpgroups) {
-    // In units of 16 bytes: the address, and 1,024 bytes from one batch to the next. Bit 62 names
-    // the swizzle.
-    const uint64_t descriptor = (b / 16 + offset / 16) | uint64_t{64} << 32 | uint64_t{1} << 62;
-    if constexpr (kBatches == 2) WGMMA(16, 8, "{%8, %9, %10, %11}, %12", "%13");
-    if constexpr (kBatches == 4) WGMMA(32, 16, "{%16, %17, %18, %19}, %20", "%21");
-    if constexpr (kBatches == 8) WGMMA(64, 32, "{%32, %33, %34, %35}, %36", "%37");
-    if constexpr (kBatches == 16) WGMMA(128, 64, "{%64, %65, %66, %67}, %68", "%69");
+    constexpr uint64_t kSwizzled = uint64_t{1} << 62;
+    wgmma<false>(c, a, descriptor_of(b, offset, 0, 8 * kLineBytes) | kSwizzled, adds);
   } else {
     const unsigned lane = fresh_lane_index();
     const uint32_t own =

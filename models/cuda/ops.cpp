@@ -11,6 +11,7 @@ void Ops::embed(const Matrix* table, const float* norm) {
 
 void Ops::project_qkv(const Matrix* wqkv, const float* bias) {
   store(*wqkv, normed(), bias, space_.qkv);
+  wqkv_ = wqkv;
 }
 
 void Ops::attend(int layer, const float* q_norm, const float* k_norm) {
@@ -29,7 +30,7 @@ void Ops::attend(int layer, const float* q_norm, const float* k_norm) {
                             .queries = space_.queries};
   finished_ = step_.cache_only && layer == config_.n_layers() - 1;
   if (finished_) return append(gpu_, attention);
-  if (step_.kind == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits);
+  if (step_.kind == StepKind::kDecode) return attend_decode(gpu_, attention, space_.splits, wqkv_);
   append(gpu_, attention);
   attend_chunk(gpu_, attention);
 }

@@ -51,8 +51,9 @@ class Ops {
   const PagedCache& cache_;
   Workspace& space_;
   Step step_;
-  Floats squares_;         // set while `normed` has yet to be divided by its rms
-  bool finished_ = false;  // nothing later is wanted
+  Floats squares_;                // set while `normed` has yet to be divided by its rms
+  const Matrix* wqkv_ = nullptr;  // of this layer
+  bool finished_ = false;         // nothing later is wanted
 };
 
 }  // namespace llamarada::cuda

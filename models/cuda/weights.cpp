@@ -43,14 +43,10 @@ void choose_layout(Upload& upload, WeightType sent_as, bool pack_bf16) {
       layout == Layout::kBf12 ? upload.segment->n_tiles() * upload.segment->n_chunks / 4 + 64 : 0;
 }
 
-int64_t chunk_bytes(const Upload& upload) {
-  return upload.segment->n_tiles() * tile_bytes(upload.segment->layout, upload.cols());
-}
-
 // In whole lines of the L2 cache.
 int64_t all_bytes(const Upload& upload) {
-  return round_up<int64_t>(chunk_bytes(upload) + upload.overflow_capacity * sizeof(EscapeRecord),
-                           128);
+  return round_up<int64_t>(
+      upload.segment->bytes() + upload.overflow_capacity * sizeof(EscapeRecord), 128);
 }
 
 bool may_fail(const Upload& upload) {
@@ -63,7 +59,8 @@ void place(const Upload& upload, DeviceArray<std::byte>& memory) {
   memory.reset();
   memory = device_array<std::byte>(all_bytes(upload));
   upload.segment->chunks = memory.get();
-  upload.segment->overflow = reinterpret_cast<EscapeRecord*>(memory.get() + chunk_bytes(upload));
+  upload.segment->overflow =
+      reinterpret_cast<EscapeRecord*>(memory.get() + upload.segment->bytes());
 }
 
 }  // namespace
@@ -130,7 +127,7 @@ void WeightStore::allocate() {
 
 void WeightStore::upload(const std::function<void(int64_t, int64_t)>& on_progress) {
   for (size_t i = 0; i < multiplied_.size(); ++i) {
-    multiplied_[i]->later = multiplied_[(i + 2) % multiplied_.size()];
+    multiplied_[i]->next = multiplied_[(i + 1) % multiplied_.size()];
   }
   allocate();
   std::vector<Entry*> pending;
@@ -163,7 +160,7 @@ int64_t WeightStore::bytes() const {
 int64_t WeightStore::step_bytes() const {
   int64_t sum = 0;
   for (const Entry& entry : entries_) {
-    if (entry.role != MatrixRole::kLookup) sum += chunk_bytes(entry.upload);
+    if (entry.role != MatrixRole::kLookup) sum += entry.upload.segment->bytes();
   }
   return sum;
 }

@@ -144,7 +144,7 @@ TEST_F(GpuProducts, MatvecRowsDoNotDependOnEachOther) {
     const cuda::Matrix& packed = matrix({random_tensor(type, 5000, 1280, 1)});
     const Values x = random_floats(64 * 1280, 2);
     const Values all = matvec(packed, x);
-    for (const int count : {1, 2, 8, 9, 16, 17, 33}) {
+    for (const int count : {1, 2, 4, 5, 8, 9, 16, 17, 33}) {
       EXPECT_TRUE(is_identical(matvec(packed, Values(x.end() - count * 1280, x.end())),
                                std::span(all).last(count * 5000)))
           << name_of(type) << " by " << count;
