@@ -15,7 +15,8 @@ class LaterWeights {
   LaterWeights() = default;  // none
 
   LaterWeights(const Gpu& gpu, const Matrix& wqkv)
-      : matrices_{last_chunks(gpu, *wqkv.next), last_chunks(gpu, *wqkv.next->next)} {
+      : matrices_{last_chunks(gpu, *wqkv.next, gpu.l2_bytes / 8),
+                  last_chunks(gpu, *wqkv.next->next, gpu.l2_bytes / 5)} {
     const int64_t beyond_rings = wqkv.bytes() - int64_t{gpu.n_sms} * gpu.stage_shared;
     matrices_[1].delay_ns = gpu.ns_for(std::max<int64_t>(beyond_rings, 0));
   }
@@ -47,10 +48,10 @@ class LaterWeights {
     }
   };
 
-  static LastChunks last_chunks(const Gpu& gpu, const Matrix& matrix) {
+  static LastChunks last_chunks(const Gpu& gpu, const Matrix& matrix, int most_bytes) {
     const Segment& segment = matrix.segments[0];
     const int bytes = chunk_shape(segment.layout).bytes;
-    const int count = std::min(gpu.l2_bytes / 5 / bytes, segment.n_tiles() * segment.n_chunks);
+    const int count = std::min(most_bytes / bytes, segment.n_tiles() * segment.n_chunks);
     return {segment, count, bytes, gpu.ns_for_each_warp(bytes)};
   }
 

@@ -107,15 +107,22 @@ void plan_early_loads(const Gpu& gpu, const Matrix& matrix, std::span<SegmentPla
   // smaller than L2 has enough already, and would only slow those two.
   const int64_t beyond_l2 = std::max<int64_t>(matrix.bytes() - gpu.l2_bytes, 0);
   const int64_t own_bytes =
-      plan.epilogue == Epilogue::kGate ? std::min<int64_t>(beyond_l2, gpu.l2_bytes * 2 / 7) : 0;
+      plan.epilogue == Epilogue::kGate ? std::min<int64_t>(beyond_l2, gpu.l2_bytes / 6) : 0;
   for (SegmentPlan& part : parts) {
     part.chunk_ns = gpu.ns_for_each_warp(part.chunk_bytes);
     part.n_prefetched = static_cast<int>(own_bytes / n_warps / part.chunk_bytes);
   }
-  if (plan.epilogue == Epilogue::kStore) return;  // attention or the sampler follows
-  const Segment& later = matrix.next->next->segments[0];
-  const int stride = static_cast<int>(later.bytes() / n_warps / 16 * 16);
-  plan.later = {later.chunks, stride, std::min(stride, gpu.l2_bytes / 10 / n_warps / 16 * 16)};
+  const auto pieces_of = [&](const Matrix& other, int bytes, bool at_ends) {
+    const Segment& segment = other.segments[0];
+    const int stride = static_cast<int>(segment.bytes() / n_warps / 16 * 16);
+    const int each = std::min(stride, bytes / n_warps / 16 * 16);
+    return MatvecPlan::Pieces{segment.chunks + (at_ends ? stride - each : 0), stride, each};
+  };
+  // The next matvec's rings are full by then, and hold its first chunks.
+  const int tenth = gpu.l2_bytes / 10;
+  plan.later[0] = pieces_of(*matrix.next, plan.epilogue == Epilogue::kGate ? tenth : 0, true);
+  plan.later[1] =
+      pieces_of(*matrix.next->next, plan.epilogue == Epilogue::kAdd ? tenth : tenth * 3 / 5, false);
 }
 
 // Blocks share a band where that ends sooner, though each way's sums then take a trip to memory.

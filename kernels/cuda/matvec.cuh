@@ -165,9 +165,12 @@ __global__ void __launch_bounds__(kStageThreads, kStagesOnSm)
         multiply_round<Chunk, Value, kRows>(plan, part, share, n_tiles, partials, ring, lookahead);
       }
     });
-    if (plan.later.bytes_each > 0 && tile + n_tiles == share.end_tile && lane_index() == 0) {
+    if (tile + n_tiles == share.end_tile && lane_index() == 0) {
       const int64_t warp = blockIdx.y * kStageWarps + share.warp;
-      prefetch_to_l2(plan.later.start + warp * plan.later.stride, plan.later.bytes_each);
+#pragma unroll
+      for (const auto& [start, stride, bytes_each] : plan.later) {
+        if (bytes_each > 0) prefetch_to_l2(start + warp * stride, bytes_each);
+      }
     }
     wait_for_async_copies();  // a team without tiles has sent for rows too
     __syncthreads();

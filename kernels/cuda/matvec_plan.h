@@ -40,10 +40,10 @@ struct MatvecPlan {
   int shared_bytes = 0;
   // Weights that each warp sends for when it has done, as memory would idle until the next kernel
   // has its input.
-  struct {
+  struct Pieces {
     const std::byte* start = nullptr;
     int stride = 0, bytes_each = 0;
-  } later;
+  } later[2];
   float* norms = nullptr;  // these two are as in WayScratch
   float4* way_sums = nullptr;
   bool wide_finishes = false;  // and so leaves no sums there
