@@ -55,8 +55,9 @@ class Tables:
             if value is None:
                 return "–"
             is_limit = case.metric == "start" or case in cases.STEP_COST
-            share = target / value if is_limit else value / target
-            return "yes" if share >= 1 else f"{max(1 - share, 0.001):.1%} short"
+            if value <= target if is_limit else value >= target:
+                return "yes"
+            return f"{max(abs(value / target - 1), 0.001):.1%} {'over' if is_limit else 'short'}"
 
         return {"Target": lambda case: form.format(targets[case]), "Met": verdict}
 

@@ -19,7 +19,7 @@ racecheck() {
     GpuProducts.{ANormSpansTwoMatvecs,EmbedsEveryType,AddsAPostNormedBranch} \
     GpuSampler.{WhenOneBinHoldsNearlyAll,LookupGuessesAsTheCpuDoes} \
     GpuProducts.FusedGemmGates GpuWeights.ASlabMayCrossSegments |
-    LLAMARADA_TEST_SMS=6 xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 10 \
+    LLAMARADA_TEST_SMS=6 xargs -P 8 -I {} "${check[@]}" --tool racecheck --launch-count 24 \
       --kernel-name-exclude kns=pack --kernel-name-exclude kns=append \
       "$tests/cuda_test" --gtest_brief=1 --gtest_filter={}
 }

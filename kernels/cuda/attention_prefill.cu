@@ -138,7 +138,12 @@ __device__ __forceinline__ void attend_block(const Attention& attention) {
     if (last >= end_position) clear_from<S::kWarps>(values, end_position - first);
     if (last >= earliest.first && first <= latest.last) {
       softmax.score(shared.queries[warp], keys);
-      if (first < latest.first || last > earliest.last) softmax.mask(first, span_of);
+      if (first < latest.first || last > earliest.last) {
+        // sm_120 has no registers to keep the spans from stage to stage.
+        softmax.mask(first, [&](int query) {
+          return span_of(kHasWarpgroups ? query : computed_now(query));
+        });
+      }
       softmax.weigh(attention.scale);
       softmax.accumulate(values);
     }

@@ -54,7 +54,8 @@ struct OneLevelFactors {
 };
 
 // Of a type whose factors are integers, times a float16 for each block. A minimum keeps its top
-// bits above its scale, and any other four in `nibbles`, so a chunk is no larger than its blocks.
+// bits above its scale, and any other four in the last third of `words`: no more bytes than in the
+// file.
 template <class Block, int kPlaces>
 struct TwoLevelFactors {
   using Four = FourFactors<std::conditional_t<kHasMin<Block>, uint8_t, int8_t>>;

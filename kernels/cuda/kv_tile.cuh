@@ -22,7 +22,8 @@ struct Head {
   float values[kDim / 32];
 };
 
-// Where an element of a step lies: in which lane, and which of its eight.
+// Where an element of a step lies in a FloatTile or a Q8Tile: in which lane, and which of its
+// eight.
 struct Place {
   int lane, index;
 };

@@ -98,8 +98,8 @@ void launch_wide(const Gpu& gpu, const WayScratch& scratch, std::span<SegmentPla
   if (!plan.wide_finishes) launch_matvec_finish(gpu, plan);
 }
 
-// What is sent for early, to keep memory busy between kernels. With attention's share, these about
-// fill L2: more would push out what is still to be read.
+// What is sent for early, to keep memory busy between kernels. With attention's share, these take
+// about half of L2: more would push out what is still to be read. The fractions are measured.
 void plan_early_loads(const Gpu& gpu, const Matrix& matrix, std::span<SegmentPlan> parts,
                       MatvecPlan& plan) {
   const int n_warps = gpu.n_sms * kStageWarps;
@@ -118,7 +118,8 @@ void plan_early_loads(const Gpu& gpu, const Matrix& matrix, std::span<SegmentPla
     const int each = std::min(stride, bytes / n_warps / 16 * 16);
     return MatvecPlan::Pieces{segment.chunks + (at_ends ? stride - each : 0), stride, each};
   };
-  // The next matvec's rings are full by then, and hold its first chunks.
+  // After the gate, memory would idle until the next matvec has used some of its full rings, which
+  // hold its first chunks. The next but one has no rings yet.
   const int tenth = gpu.l2_bytes / 10;
   plan.later[0] = pieces_of(*matrix.next, plan.epilogue == Epilogue::kGate ? tenth : 0, true);
   plan.later[1] =

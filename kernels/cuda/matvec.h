@@ -27,7 +27,7 @@ struct Residual {
   Floats squares;               // [n_rows, dim / kTileRows]: sums of values^2
 };
 
-// What the three kernels for many rows hand on to each other.
+// What the kernels for many rows hand on to each other.
 struct WayScratch {
   // For matrices of up to `most_rows` rows and `most_cols` columns.
   WayScratch(const Gpu& gpu, int most_rows, int most_cols);

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/matvec_epilogue.cuh"
-#include "kernels/cuda/staged_product.cuh"
+#include "kernels/cuda/warpgroup.cuh"
 
 namespace llamarada::cuda {
 namespace {
@@ -59,7 +59,7 @@ __device__ __forceinline__ void finish_tiles(const MatvecPlan& plan, const Segme
 __global__ void __maxnreg__(kRegistersBesideWide)
     finish_matvec(const __grid_constant__ MatvecPlan plan) {
   release_next_kernel();
-  load_norms(plan);
+  load_norms(plan);  // this kernel starts only once the wide one has waited for them
   __syncthreads();
   wait_for_previous_kernel();
   const int n_warps = kWarps * static_cast<int>(gridDim.x);

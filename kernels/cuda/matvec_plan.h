@@ -92,7 +92,8 @@ constexpr int most_wide_rows(bool warpgroups) {
   return MatvecPlan::kMaxRows / (warpgroups ? 1 : 2);
 }
 
-// These three take up to that many rows of bfloat16, one after the other.
+// These three take up to that many rows of bfloat16, one after the other. The last is left out if
+// `wide_finishes`.
 void launch_matvec_stage(const Gpu& gpu, const MatvecPlan& plan, int n_segments, int most_chunks);
 void launch_wide_matvec(const Gpu& gpu, const MatvecPlan& plan);
 void launch_matvec_finish(const Gpu& gpu, const MatvecPlan& plan);

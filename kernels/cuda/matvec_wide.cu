@@ -62,7 +62,7 @@ class Block {
       to_push_.advance(part_);
     }
     pacer.wait();
-    release_next_kernel();  // only now, so that it may read all but the sums early
+    release_next_kernel();  // only now, as matvec_finish.cu reads the norms before its wait
     const int stage_bytes = staged_bytes(kRows, part_.chunk_cols);
 #pragma unroll 1
     for (int slot = 0; slot < stages_.n_slots() && to_stage_.unit < end_unit_; ++slot) {

@@ -34,7 +34,7 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-// Keeps the compiler from putting a value's computation off until after the wait.
+// Keeps the compiler from moving a value's computation: past the wait, or out of a loop.
 __device__ inline float computed_now(float value) {
   asm volatile("" : "+f"(value));
   return value;

@@ -7,11 +7,6 @@
 
 namespace llamarada::cuda {
 
-// For each thread. With wgmma, blocks of the kernels around the wide one fit on its SM, so that
-// each kernel can start while the one before still runs.
-constexpr int kWideRegisters = kHasWarpgroups ? 224 : 255;
-constexpr int kRegistersBesideWide = kHasWarpgroups ? 64 : 128;
-
 // Where a step starts in the first of `n_rows` staged rows, before the swizzle.
 __device__ inline int step_offset(int n_rows, int step) {
   return step / kPanelSteps * n_rows * kLineBytes + step % kPanelSteps * 32;

@@ -15,6 +15,11 @@ constexpr bool kHasWarpgroups = true;
 constexpr bool kHasWarpgroups = false;
 #endif
 
+// For each thread of the wide matvec, and of the kernels around it. With wgmma, their blocks fit on
+// one SM, so that each kernel can start while the one before still runs.
+constexpr int kWideRegisters = kHasWarpgroups ? 224 : 255;
+constexpr int kRegistersBesideWide = kHasWarpgroups ? 64 : 168;
+
 // B lies in panels of 64 columns, aligned to 1,024 bytes. A row is a line of eight 16-byte pieces,
 // whose indices are XORed with the row's, so that a column of pieces covers all the banks.
 constexpr int kPanelSteps = kPanelCols / 16;

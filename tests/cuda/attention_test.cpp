@@ -179,6 +179,8 @@ TEST_F(GpuAttention, EveryHeadSizeAndGroup) {
   for (const KvFormat format : kFormats) {
     for (const Case& c : cases) check(c, format);
   }
+  gpu.n_sms = 2;  // so that a sequence's rows share blocks
+  for (const Case& c : cases) check(c, KvFormat::kBfloat16);
 }
 
 // Few enough launches for tools/sanitize.sh to watch them all.

@@ -84,7 +84,7 @@ TEST_F(GpuProducts, BrieflyOnEachKernel) {
   const OwnedTensor down = random_tensor(kQ4_K, kDim, kCols, 1);
   const OwnedTensor next = random_tensor(kBF16, 50, kDim, 2);
   const Values weights = random_floats(kDim, 3, 0.2F, 1);
-  for (const int n_rows : {1, 12, 20, 40}) {
+  for (const int n_rows : {1, 3, 12, 20, 40}) {
     const Values x = rounded(random_floats(n_rows * kCols, 4));
     const Values start = random_floats(n_rows * kDim, 5);
     const cuda::Residual residual{floats(start, kDim), vector(weights),

@@ -90,7 +90,7 @@ def test_a_step_with_guesses_is_set_against_a_plain_one(tmp_path, stories, capsy
     assert benchmark.main(["report", str(results)]) == 0
     tables = capsys.readouterr().out
     assert "| 0 | 3 by lookup | 1.10 | 1.15 | yes |" in tables
-    assert "| 0 | 7 by lookup | 2.60 | 1.30 | 50.0% short |" in tables
+    assert "| 0 | 7 by lookup | 2.60 | 1.30 | 100.0% over |" in tables
     assert "| 99.0% | 98% | yes |" in tables
 
 
