@@ -10,22 +10,20 @@
 #include <algorithm>
 
 #include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention_tasks.cuh"
 #include "kernels/cuda/heads.cuh"
 #include "kernels/cuda/later_weights.cuh"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/pacer.cuh"
 #include "kernels/cuda/ring.cuh"
-#include "kernels/cuda/softmax.cuh"
-#include "kernels/speculation.h"
+#include "kernels/cuda/softmax_merge.cuh"
 
 namespace llamarada::cuda {
 namespace {
 
-constexpr int kQueriesInBlock = 16;
-
 struct Splits {
   int most = 1;
-  float* parts = nullptr;        // Part [n_rows, n_heads, most]
+  float* parts = nullptr;        // SoftmaxPart [n_rows, n_heads, most]
   unsigned* arrivals = nullptr;  // [n_rows, n_heads]
   bool appended = false;         // the rows are in the cache already
 };
@@ -34,55 +32,6 @@ struct Splits {
 struct EarlyLoads {
   int ring_bytes = 0, tile_ns = 0;  // of each warp
   LaterWeights weights;             // by blocks without a task
-};
-
-// A softmax over some of a head's positions, in the terms of RunningSoftmax.
-template <int kDim>
-struct alignas(16) Part {
-  float sums[kDim];
-  float largest, total;
-};
-
-// The same for two dimensions, in registers.
-struct Slice {
-  float2 sums{};
-  float largest = -INFINITY, total = 0;
-};
-
-// Merges `part_at(0)` to `part_at(count - 1)`, with kBatch loads in flight.
-template <int kBatch, class PartAt>
-__device__ Slice merge(int count, int dim, const PartAt& part_at) {
-  Slice merged;
-#pragma unroll 1
-  for (int first = 0; first < count; first += kBatch) {
-    Slice slices[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      if (first + i >= count) continue;
-      const auto& part = part_at(first + i);
-      slices[i] = {*reinterpret_cast<const float2*>(part.sums + dim), part.largest, part.total};
-    }
-    Slice sum{.largest = merged.largest};
-#pragma unroll
-    for (const Slice& slice : slices) sum.largest = fmaxf(sum.largest, slice.largest);
-    const auto add = [&](const Slice& slice) {
-      const float weight = weight_of(slice.largest, sum.largest);
-      sum.sums = {fmaf(weight, slice.sums.x, sum.sums.x), fmaf(weight, slice.sums.y, sum.sums.y)};
-      sum.total = fmaf(weight, slice.total, sum.total);
-    };
-    add(merged);
-#pragma unroll
-    for (const Slice& slice : slices) add(slice);
-    merged = sum;
-  }
-  return merged;
-}
-
-// One block's work. Its tiles follow from a row's position alone, and so do the result's bits.
-struct Task {
-  int slot, last_position, first_head, kv_head;
-  int first_row, n_rows, n_heads, n_queries;  // a query for each row and head
-  int split, n_splits, first_tile, end_tile;
 };
 
 // The rows of the step that a task reads: its own, and any of its sequence before them.
@@ -98,42 +47,12 @@ struct alignas(16) Query {
   int row, head;
 };
 
-// The step's rows, in runs that one block can take: consecutive rows with the same tiles.
-struct Runs {
-  int count;
-  uint32_t starts = 0;  // a bit for each run's first row, and for the end; 0: a run for each row
-
-  // Rows that have a block each end sooner, so they stay apart if there are `blocks_to_spare`.
-  __device__ Runs(const Attention& attention, bool blocks_to_spare) : count(attention.n_rows) {
-    if (blocks_to_spare || attention.n_rows >= 32) return;
-    const int lane = lane_index();
-    const Row row = attention.rows[min(lane, count - 1)];
-    const Row before = attention.rows[max(min(lane, count) - 1, 0)];
-    const int first = attention.first_visible(row.position);
-    const bool follows = row.slot == before.slot && row.position == before.position + 1 &&
-                         row.position % kTilePositions != 0 &&
-                         (first == 0 || first % kTilePositions != 0);
-    const int n_followed = __clz(__ballot_sync(kAllLanes, !follows) << (31 - lane));
-    const int longest = min(max(kQueriesInBlock / attention.heads_in_group(), 1), kMaxCheckedRows);
-    starts = __ballot_sync(kAllLanes, lane <= count && n_followed % longest == 0);
-    count = __popc(starts) - 1;
-  }
-
-  __device__ int first_row(int run) const {
-    uint32_t later = starts;
-    for (int i = 0; i < run && later != 0; ++i) later &= later - 1;
-    return starts == 0 ? run : __ffs(static_cast<int>(later)) - 1;
-  }
-};
-
 template <class Tile>
 class Block {
  public:
   static constexpr int kDim = Tile::kDim;
   // The largest heads need twice the registers and ring of the others.
   static constexpr int kWarps = kDim > 128 ? 4 : 8;
-  // A second split costs a trip through global memory, about as long as this many tiles.
-  static constexpr int kMostUnsplit = kDim <= 64 ? 40 : kDim <= 128 ? 32 : 12;
   using Softmax = RunningSoftmax<Tile, 1, 1>;
 
   // Shared memory holds this, the rings, and the key and value of each fresh row.
@@ -159,11 +78,11 @@ class Block {
   }
 
   __device__ void run() {
-    const int most = most_splits();
-    const Runs runs(attention_, attention_.n_rows * tasks_in_run() * most <= gridDim.x);
+    const int most = plan().most_splits();
+    const Runs runs(attention_, attention_.n_rows * plan().tasks_in_run() * most <= gridDim.x);
     if (threadIdx.x == 0) {
       shared().runs = runs;
-      shared().n_tasks = runs.count * tasks_in_run() * most;
+      shared().n_tasks = runs.count * plan().tasks_in_run() * most;
     }
     Pacer::init(shared().pacer);
     if (const int idle = blockIdx.x - shared().n_tasks; idle >= 0) {
@@ -173,7 +92,7 @@ class Block {
     }
 
     for (int index = blockIdx.x; index < shared().n_tasks; index += gridDim.x) {
-      const Task task = task_at(index);
+      const Task task = plan().task_at(shared().runs, index);
       if (task.split >= task.n_splits) continue;
       if (threadIdx.x == 0) shared().task = task;
       if (const int i = threadIdx.x; i < kQueriesInBlock) {
@@ -194,8 +113,8 @@ class Block {
     return shared_memory() + sizeof(Shared) + warp * early_.ring_bytes;
   }
   // A drained ring holds its warp's results.
-  __device__ Part<kDim>* parts_of(int warp) const {
-    return reinterpret_cast<Part<kDim>*>(ring_of(warp));
+  __device__ SoftmaxPart<kDim>* parts_of(int warp) const {
+    return reinterpret_cast<SoftmaxPart<kDim>*>(ring_of(warp));
   }
   __device__ Head<kDim>& fresh_head(int entry, int half) const {
     return reinterpret_cast<Head<kDim>*>(ring_of(kWarps))[(2 * entry + half) * 32 + lane_index()];
@@ -204,54 +123,7 @@ class Block {
     return key_tile<Tile>(attention_.cache, task.slot, task.kv_head, tile);
   }
 
-  struct Tiles {
-    int first, count, n_splits;
-  };
-
-  __device__ Tiles tiles_of(const Row& row) const {
-    const int first = attention_.first_visible(row.position) / kTilePositions;
-    const int count = row.position / kTilePositions + 1 - first;
-    return {first, count, count <= kMostUnsplit ? 1 : min(ceil_div(count, kWarps), splits_.most)};
-  }
-
-  __device__ int most_splits() const {
-    int most = 1;
-#pragma unroll 1
-    for (int row = lane_index(); row < attention_.n_rows; row += 32) {
-      most = max(most, tiles_of(attention_.rows[row]).n_splits);
-    }
-    return __reduce_max_sync(kAllLanes, most);
-  }
-
-  __device__ int tasks_in_group() const {
-    return ceil_div(attention_.heads_in_group(), kQueriesInBlock);
-  }
-  __device__ int tasks_in_run() const { return attention_.cache.n_kv_heads * tasks_in_group(); }
-
-  // Tasks are ordered by split first, so that those of short contexts lie together.
-  __device__ Task task_at(int index) const {
-    const Runs& runs = shared().runs;
-    const int run = index / tasks_in_run() % runs.count;
-    const int skipped = index % tasks_in_group() * kQueriesInBlock;
-    Task task;
-    task.first_row = runs.first_row(run);
-    task.n_rows = runs.first_row(run + 1) - task.first_row;
-    task.kv_head = index % tasks_in_run() / tasks_in_group();
-    task.first_head = task.kv_head * attention_.heads_in_group() + skipped;
-    task.n_heads = min(attention_.heads_in_group() - skipped, kQueriesInBlock);
-    task.n_queries = task.n_rows * task.n_heads;
-
-    const Row row = attention_.rows[task.first_row];
-    const auto [first, n_tiles, n_splits] = tiles_of(row);
-    task.slot = row.slot;
-    task.last_position = row.position + task.n_rows - 1;
-    task.split = index / tasks_in_run() / runs.count;
-    task.n_splits = n_splits;
-    task.first_tile = first + task.split * n_tiles / n_splits;
-    task.end_tile = first + (task.split + 1) * n_tiles / n_splits;
-    return task;
-  }
-
+  __device__ TaskPlan<kDim, kWarps> plan() const { return {attention_, splits_.most}; }
   __device__ Pacer make_pacer() const { return {shared().pacer, warp_ == kWarps - 1}; }
 
   __device__ bool appends(const Task& task) const {
@@ -287,7 +159,7 @@ class Block {
     }
     __syncthreads();
     attend(task);
-    if (next_index < shared().n_tasks) prefetch_start(task_at(next_index));
+    if (next_index < shared().n_tasks) prefetch_start(plan().task_at(shared().runs, next_index));
     __syncthreads();
     write_out(task);
     fence_before_bulk_copies();
@@ -399,7 +271,7 @@ class Block {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       if (quad_index() + 8 * half >= task.n_queries) continue;
-      Part<kDim>& part = parts_of(warp_)[quad_index() + 8 * half];
+      SoftmaxPart<kDim>& part = parts_of(warp_)[quad_index() + 8 * half];
 #pragma unroll
       for (int i = 0; i < kDim / 8; ++i) {
         const float4& sum = softmax.sums[0][i];
@@ -423,14 +295,14 @@ class Block {
       return shared().asked[query].row * attention_.n_heads + shared().asked[query].head;
     };
     const auto split_parts = [&](int query) {
-      return reinterpret_cast<Part<kDim>*>(splits_.parts) + index_of(query) * splits_.most;
+      return reinterpret_cast<SoftmaxPart<kDim>*>(splits_.parts) + index_of(query) * splits_.most;
     };
 
     for_each_slice([&](int query, int dim) {
       const Slice slice = merge<kWarps>(
-          kWarps, dim, [&](int warp) -> const Part<kDim>& { return parts_of(warp)[query]; });
+          kWarps, dim, [&](int warp) -> const SoftmaxPart<kDim>& { return parts_of(warp)[query]; });
       if (task.n_splits == 1) return write_slice(query, dim, slice);
-      Part<kDim>& part = split_parts(query)[task.split];
+      SoftmaxPart<kDim>& part = split_parts(query)[task.split];
       *reinterpret_cast<float2*>(part.sums + dim) = slice.sums;
       if (dim != 0) return;
       part.largest = slice.largest;
@@ -439,10 +311,10 @@ class Block {
     if (task.n_splits == 1 || !is_last_to_arrive(splits_.arrivals + index_of(0), task.n_splits))
       return;
     for_each_slice([&](int query, int dim) {
-      const Part<kDim>* parts = split_parts(query);
-      write_slice(query, dim, merge<16>(task.n_splits, dim, [&](int split) -> const Part<kDim>& {
-                    return parts[split];
-                  }));
+      const SoftmaxPart<kDim>* parts = split_parts(query);
+      write_slice(query, dim,
+                  merge<16>(task.n_splits, dim,
+                            [&](int split) -> const SoftmaxPart<kDim>& { return parts[split]; }));
     });
   }
 

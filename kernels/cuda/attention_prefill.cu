@@ -26,10 +26,10 @@ struct Shape {
   static constexpr int kStagePositions = kKeyTiles * kTilePositions;
   using Softmax = std::conditional_t<kByFours, WarpgroupSoftmax<Tile>,
                                      RunningSoftmax<Tile, kQueryTiles, kKeyTiles>>;
-  using Half = Tile[kKeyTiles];  // a stage's keys, or its values
+  using Piece = Tile[kKeyTiles];  // a stage's keys, or its values
 
   struct Shared {
-    Half halves[2 * kStages];
+    Piece pieces[2 * kStages];
     typename Softmax::Queries queries[kWarps][kQueryTiles];
     alignas(8) std::byte barriers[Ring::kBarrierBytes];
   };
@@ -85,7 +85,7 @@ __device__ void write_out(const Attention& attention, const float4 (&sums)[kCoun
 
 template <class S>
 __device__ __forceinline__ void attend_block(const Attention& attention) {
-  using Half = typename S::Half;
+  using Piece = typename S::Piece;
   auto& shared = *reinterpret_cast<typename S::Shared*>(shared_memory());
   const int warp = warp_index();
   const int head = blockIdx.x;
@@ -97,8 +97,8 @@ __device__ __forceinline__ void attend_block(const Attention& attention) {
   const int end_stage =
       ceil_div(min(block_position + S::kBlockQueries, end_position), S::kStagePositions);
 
-  Ring ring(shared.barriers, reinterpret_cast<std::byte*>(shared.halves), sizeof(shared.halves),
-            sizeof(Half), evict_normal_policy());
+  Ring ring(shared.barriers, reinterpret_cast<std::byte*>(shared.pieces), sizeof(shared.pieces),
+            sizeof(Piece), evict_normal_policy());
   const auto page_at = [&](int stage) {
     return page_of(attention.cache, start.slot, min(stage, end_stage - 1) * S::kKeyTiles);
   };
@@ -106,8 +106,8 @@ __device__ __forceinline__ void attend_block(const Attention& attention) {
     if (warp != 0 || stage >= end_stage) return;
     const auto* keys =
         key_tile_in<typename S::Tile>(attention.cache, page, kv_head, stage * S::kKeyTiles);
-    ring.push(keys, sizeof(Half));
-    ring.push(keys + kTilesInPage, sizeof(Half));
+    ring.push(keys, sizeof(Piece));
+    ring.push(keys + kTilesInPage, sizeof(Piece));
   };
   if (warp == 0) ring.init();
   wait_for_previous_kernel();
@@ -131,8 +131,8 @@ __device__ __forceinline__ void attend_block(const Attention& attention) {
   for (int stage = first_stage; stage < end_stage; ++stage) {
     const int32_t later_page = page_at(stage + S::kStages);  // early, for its latency
     const int slot_is_free = 1 + ring.oldest_slot();
-    const Half& keys = ring.take<Half>();
-    Half& values = ring.take<Half>();
+    const Piece& keys = ring.take<Piece>();
+    Piece& values = ring.take<Piece>();
     const int first = stage * S::kStagePositions;
     const int last = first + S::kStagePositions - 1;
     if (last >= end_position) clear_from<S::kWarps>(values, end_position - first);

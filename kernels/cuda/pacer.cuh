@@ -25,7 +25,11 @@ class Pacer {
   __device__ bool pause(int ns) {
     constexpr int kNapNs = 128;  // a wait on the barrier itself overruns by microseconds
     due_ += ns;
+#if __CUDA_ARCH__ >= 900
     bool ended = tells_;
+#else
+    bool ended = true;  // kernels take turns
+#endif
     while (!ended) {
       ended = barrier_has_passed(barrier_, 0);
       if (ended || static_cast<int>(due_ - now_ns()) <= 0) break;
